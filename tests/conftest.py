@@ -1,0 +1,69 @@
+"""Fixtures over the rigs in tests/rig."""
+
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+from hypothesis import settings
+
+from tests.rig.docker import may_start_daemon, shared_daemon
+from tests.rig.gpus import Gpus, build_library
+from tests.rig.missing import RigUnavailable, missing
+from tests.rig.private_daemon import PrivateDaemon
+from tests.rig.scratch import scratch_folder
+from tests.rig.user import Lab
+
+# The same examples on every machine, and no deadline for a busy one to miss.
+settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
+settings.load_profile("repeatable")
+
+
+@contextmanager
+def _or_missing():
+    try:
+        yield
+    except RigUnavailable as reason:
+        missing(str(reason))
+
+
+@pytest.fixture(scope="session")
+def nvml_library():
+    with scratch_folder("nvml") as folder, _or_missing():
+        yield build_library(folder)
+
+
+@pytest.fixture
+def gpus(nvml_library):
+    """The cards that `lab`'s commands see: none until the test installs some."""
+    with scratch_folder("cards") as folder:
+        yield Gpus(nvml_library, folder)
+
+
+@pytest.fixture(scope="session")
+def docker():
+    """A daemon shared with other tests: do not stop it, or assume its containers are yours."""
+    with _or_missing(), shared_daemon() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def lab(request, gpus):
+    """A scratch user, who finds a Docker daemon only if the test also asks for `docker`."""
+    daemon = request.getfixturevalue("docker") if "docker" in request.fixturenames else None
+    # Open to all like /var/tmp, so that any of the test's users can be first to make the ledger.
+    with scratch_folder("lab", mode=0o1777) as root, closing(Lab(root, gpus, daemon)) as lab:
+        yield lab
+
+
+@pytest.fixture
+def private_docker(lab):
+    """`private_docker(gpu_hook=True)` starts a daemon for this test alone; `lab` then uses it."""
+    if not may_start_daemon():
+        missing("needs a Docker daemon of its own: as root, set TASKBERTH_TEST_START_DOCKER=1")
+    with ExitStack() as stack:
+
+        def start(**options):
+            with _or_missing():
+                lab.docker = stack.enter_context(PrivateDaemon(**options))
+            return lab.docker
+
+        yield start

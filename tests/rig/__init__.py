@@ -1,0 +1,1 @@
+"""What the tests run against: a double of NVML, a real Docker daemon, a scratch user."""
