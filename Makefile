@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+WITH_DOCKER := $(BIN)/python -m tests.rig.docker --
+
+.PHONY: help install demo test test-gpu lint bench clean
+
+help:
+	@echo "make install    set up $(VENV); the other targets do so when they need it"
+	@echo "make demo       run the k-mer example twice, the second time from the cache"
+	@echo "make test       run the tests that need no GPU (TESTS='...' goes to pytest)"
+	@echo "make test-gpu   run the tests that need a real NVIDIA card"
+	@echo "make lint       check style, types and layers"
+	@echo "make bench      run the benchmarks (BENCH='...' goes to them)"
+	@echo "make clean      remove $(VENV), build output and tools' caches"
+
+install: $(INSTALLED)
+
+# An editable install compiles nothing, and without bytecode each command starts twice as slowly.
+$(INSTALLED): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q executor plugins
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/demo.py
+
+test: $(INSTALLED)
+	$(WITH_DOCKER) $(BIN)/python -m pytest -n 3 -m 'not real_gpu' $(TESTS)
+
+# GPU machines are often offline, so nothing is installed if some Python has what the tests need.
+GPU_TESTS := -m pytest -m real_gpu tests/real_gpu $(TESTS)
+HAS_DEPENDENCIES := -c 'import taskberth, WDL, pynvml, hypothesis, pytest_timeout' 2>/dev/null
+test-gpu:
+	@if $(BIN)/python $(HAS_DEPENDENCIES); then $(BIN)/python $(GPU_TESTS); \
+	elif $(PYTHON) $(HAS_DEPENDENCIES); then $(PYTHON) $(GPU_TESTS); \
+	else $(MAKE) install && $(BIN)/python $(GPU_TESTS); fi
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(WITH_DOCKER) $(BIN)/python -m benchmarks $(BENCH)
+
+clean:
+	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +
