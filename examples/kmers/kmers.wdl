@@ -61,13 +61,15 @@ task count_kmers {
     Int k
   }
 
+  String table = basename(reads, ".fastq") + ".npy"
+
   # The script picks CuPy or NumPy by AWS_HEALTHOMICS_RESOURCE_TYPE, and prints what it ran on.
   command <<<
-    python3 '~{script}' count -k ~{k} --output counts.npy '~{reads}'
+    python3 '~{script}' count -k ~{k} --output '~{table}' '~{reads}'
   >>>
 
   output {
-    File counts = "counts.npy"
+    File counts = table
     String device = read_string(stdout())
   }
 
