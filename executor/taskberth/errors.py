@@ -1,0 +1,52 @@
+"""Failures that a user can act on. Each message names the cause and the next step."""
+
+from collections.abc import Iterable
+
+
+class TaskberthError(Exception):
+    """The base of every error that is shown without a traceback."""
+
+
+class UsageError(TaskberthError):
+    """A setting, flag or input cannot be used."""
+
+
+class GpuFault(TaskberthError):
+    """The driver or a card is broken, which is not the same as having no GPU."""
+
+
+class LedgerError(TaskberthError):
+    """The machine's ledger cannot be used."""
+
+
+class LaunchError(TaskberthError):
+    """An image could not be had, or a command could not be started."""
+
+
+class TaskFailed(TaskberthError):
+    """An attempt failed in a way that no retry may follow."""
+
+
+class Cancelled(TaskberthError):
+    def __init__(self) -> None:
+        super().__init__("the run was cancelled")
+
+
+class NoProfileAvailable(TaskberthError):
+    """Every profile was skipped or waited for in vain. Never retried."""
+
+    code = "ALL_PROFILES_INSTANCE_RESERVATION_FAILED"
+
+    def __init__(self, task: str, profiles: Iterable[str], remedy: str) -> None:
+        self.profiles = tuple(profiles)
+        listed = "; ".join(self.profiles)
+        super().__init__(f"{self.code}: {task} got none of its profiles. {listed}. {remedy}")
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A suggestion to append to a message, or nothing if no known word is near."""
+    import difflib
+
+    by_lower = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" (did you mean {by_lower[near[0]]}?)" if near else ""
