@@ -1,0 +1,73 @@
+"""One run's entry in the ledger: what it holds and what it waits for.
+
+An entry may come from another user, so every amount is bounded as it is decoded. Times are
+CLOCK_MONOTONIC, which all processes of one boot share. Later versions may add fields, but must
+keep these and their meaning: runs of different versions share a ledger.
+"""
+
+from typing import Annotated
+
+import msgspec
+
+from taskberth.machine.cards import CardUuid
+from taskberth.machine.limits import Limits
+
+ENTRY_VERSION = 1
+MAX_DEMANDS, MAX_NAME = 100, 200
+
+_Amount = Annotated[int, msgspec.Meta(ge=0, le=2**48)]
+_Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
+_Cards = Annotated[tuple[CardUuid, ...], msgspec.Meta(max_length=1024)]
+
+
+class Pool(msgspec.Struct, frozen=True):
+    """Cards of which any will do, less those that the run sees an outsider on."""
+
+    cards: _Cards
+    card_mib: _Amount = 0  # how much of each card may be booked in shares
+
+
+class Want(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One profile of a waiting task."""
+
+    label: _Name
+    cpus: _Amount
+    memory_mib: _Amount
+    gpu_count: _Amount = 0
+    pools: Annotated[tuple[Pool, ...], msgspec.Meta(max_length=64)] = ()
+    share_mib: _Amount = 0  # 0 asks for whole cards
+    is_fallback: bool = False
+
+
+class Demand(msgspec.Struct, frozen=True):
+    """All of a run's waiting tasks that accept the same profiles."""
+
+    task: _Name  # the one that has waited longest
+    tasks: _Amount
+    since: float
+    wants: Annotated[tuple[Want, ...], msgspec.Meta(min_length=1, max_length=64)]
+
+
+class Holding(msgspec.Struct, frozen=True, omit_defaults=True):
+    task: _Name
+    since: float
+    cpus: _Amount
+    memory_mib: _Amount
+    cards: _Cards = ()
+    share_mib: _Amount = 0
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = ENTRY_VERSION
+    run: _Name
+    name: _Name
+    boot: _Name = ""
+    pid: int = 0  # for people only: it may belong to another PID namespace
+    engine: _Name | None = None  # the container engine that its tasks run in
+    priority: int = 0
+    limits: Limits
+    # When it last got or gave back a card, and cores. A newcomer starts with its arrival.
+    gpus_served_at: float = 0.0
+    cpus_served_at: float = 0.0
+    holdings: tuple[Holding, ...] = ()
+    demands: Annotated[tuple[Demand, ...], msgspec.Meta(max_length=MAX_DEMANDS)] = ()

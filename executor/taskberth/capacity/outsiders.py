@@ -1,0 +1,45 @@
+"""Cards that the ledger shows as free, but that cannot be handed out."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from taskberth.machine.cards import CardUuid
+from taskberth.machine.machine import Machine
+from taskberth.units import show_mib
+
+if TYPE_CHECKING:
+    from taskberth.machine.nvml import Reading
+
+
+class Outsiders:
+    def __init__(self, machine: Machine, nested: bool) -> None:
+        self._machine = machine
+        self._nested = nested  # then whatever else is on the cards belongs to the same grant
+        self.obstacles: dict[CardUuid, str] = {}
+        self.faults: dict[CardUuid, str] = {}
+
+    def look_at(self, cards: Iterable[CardUuid]) -> None:
+        threshold = None if self._nested else self._machine.settings.outsider_memory
+        readings = {card: self._machine.read(card) for card in cards}
+        found = {card: obstacle(reading, threshold) for card, reading in readings.items()}
+        self.obstacles = {card: text for card, text in found.items() if text}
+        self.faults = {card: reading.fault for card, reading in readings.items() if reading.fault}
+
+    def any_left(self) -> bool:
+        """Whether an obstacle has gone since the last look."""
+        before = len(self.obstacles)
+        self.look_at(list(self.obstacles))
+        return len(self.obstacles) < before
+
+
+def obstacle(reading: "Reading", threshold_mib: int | None) -> str | None:
+    if reading.fault:
+        return f"faulty: {reading.fault}"
+    if reading.prohibited:
+        return "in the prohibited compute mode"
+    if threshold_mib is None or not reading.in_use(threshold_mib):
+        return None
+    details = [f"pid {pid}" for pid in reading.computing_pids[:3]]
+    if reading.used_mib:
+        details.append(show_mib(reading.used_mib))
+    return f"in use outside taskberth ({', '.join(details)})"

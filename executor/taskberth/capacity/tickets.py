@@ -1,0 +1,108 @@
+"""This run's waiting tasks, grouped so that cost follows the distinct requests, not the tasks."""
+
+import threading
+from collections.abc import Container, Iterator
+
+import msgspec
+
+from taskberth.capacity.entry import MAX_DEMANDS, MAX_NAME, Demand, Holding, Pool, Want
+from taskberth.capacity.placement import Shortage
+from taskberth.capacity.plan import Offer, Shape, Step
+from taskberth.errors import TaskberthError
+from taskberth.machine.cards import Card, CardUuid
+
+
+class Grant(msgspec.Struct, frozen=True):
+    """What a task holds until it is released."""
+
+    lease: str  # "RUN.N": unique on this machine
+    step: Step
+    offer: Offer | None
+    cards: tuple[Card, ...]
+    holding: Holding
+
+    @property
+    def shape(self) -> Shape:
+        return self.step.shape(self.offer, self.cards)
+
+
+class Ticket:
+    """One waiting task. `changed` is set on a grant, an error, or a change of shortages."""
+
+    def __init__(self, task: str, ready_at: float, steps: tuple[Step, ...]) -> None:
+        self.task = task[:MAX_NAME].encode(errors="replace").decode()
+        self.ready_at = ready_at
+        self.steps = steps  # those open so far
+        self.grant: Grant | None = None
+        self.error: TaskberthError | None = None
+        self.changed = threading.Event()
+
+
+class Line:
+    """Tickets that accept the same steps, in order of arrival."""
+
+    def __init__(self, steps: tuple[Step, ...]) -> None:
+        self.steps = steps
+        self.tickets: dict[Ticket, None] = {}
+        self.shortages: tuple[Shortage, ...] = ()
+        self.cards = frozenset(card for step in steps for card in cards_of(step))
+
+    def demand(self, unusable: Container[CardUuid]) -> Demand:
+        first = next(iter(self.tickets))
+        wants = tuple(_want(step, unusable) for step in self.steps)
+        return Demand(first.task, len(self.tickets), first.ready_at, wants)
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._by_steps: dict[tuple[Step, ...], Line] = {}
+
+    def __iter__(self) -> Iterator[Line]:
+        return iter(list(self._by_steps.values()))
+
+    def __bool__(self) -> bool:
+        return bool(self._by_steps)
+
+    def oldest(self) -> list[Line]:
+        """As many as an entry can show. The rest come up as these are served."""
+        return sorted(self, key=lambda line: next(iter(line.tickets)).ready_at)[:MAX_DEMANDS]
+
+    def of(self, ticket: Ticket) -> Line | None:
+        line = self._by_steps.get(ticket.steps)
+        return line if line and ticket in line.tickets else None
+
+    def add(self, ticket: Ticket) -> None:
+        if ticket.steps not in self._by_steps:
+            self._by_steps[ticket.steps] = Line(ticket.steps)
+        self._by_steps[ticket.steps].tickets[ticket] = None
+
+    def remove(self, ticket: Ticket) -> None:
+        if line := self.of(ticket):
+            del line.tickets[ticket]
+            if not line.tickets:
+                del self._by_steps[ticket.steps]
+
+    def fail(self, line: Line, error: TaskberthError) -> None:
+        import copy
+
+        del self._by_steps[line.steps]
+        for ticket in line.tickets:
+            ticket.error = copy.copy(error)  # each thread raises its own
+            ticket.changed.set()
+
+
+def cards_of(step: Step) -> tuple[CardUuid, ...]:
+    return tuple(dict.fromkeys(card.uuid for offer in step.offers for card in offer.cards))
+
+
+def _want(step: Step, unusable: Container[CardUuid]) -> Want:
+    share_mib = step.gpu_share_mib or 0
+    pools = tuple(
+        Pool(
+            tuple(card.uuid for card in offer.cards if card.uuid not in unusable),
+            min((card.memory_mib or 0) if card.shareable else 0 for card in offer.cards),
+        )
+        for offer in step.offers
+    )
+    label, count = step.profile.label[:MAX_NAME], step.profile.gpu_count
+    return Want(label, step.cpus, step.memory_mib, count, pools, share_mib, step.is_fallback)

@@ -1,0 +1,1 @@
+"""What happened: events, the run's record, progress and the summary."""
