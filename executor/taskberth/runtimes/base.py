@@ -1,0 +1,101 @@
+"""What every runtime is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import msgspec
+
+from taskberth.errors import LaunchError
+
+
+class Image(msgspec.Struct, frozen=True):
+    reference: str
+    digest: str
+    runs_as_root: bool = True
+
+
+class Mount(msgspec.Struct, frozen=True):
+    source: str
+    target: str
+    writable: bool = False
+
+
+class Capture(msgspec.Struct, frozen=True):
+    """Host paths of a task that runs in a folder of its own, with its streams in files."""
+
+    stdout: str
+    stderr: str
+    folder: str  # all in it is given back to the caller when the task ends
+    scratch: str  # where the runtime may keep files while the task runs
+
+
+class Launch(msgspec.Struct, frozen=True, kw_only=True):
+    """One attempt's command. The host runtime mounts nothing, so there `workdir` is a host path."""
+
+    argv: Sequence[str]
+    workdir: str
+    mounts: Sequence[Mount] = ()
+    env: Mapping[str, str] = {}  # beyond the task's own: values that follow from its inputs
+    capture: Capture | None = None
+    streams: tuple[int, int, int] = (0, 1, 2)  # passed through, if there is no capture
+    as_caller: bool = False  # rather than as the image's user
+    network: str | None = None  # None for a private one with a route out
+    privileged: bool = False
+
+
+class Allotment(msgspec.Struct, frozen=True, kw_only=True):
+    """What the command may use."""
+
+    lease: str
+    cards: tuple[str, ...]
+    cpus: int
+    memory_limit_mib: int | None
+    shm_mib: int
+    env: Mapping[str, str]
+
+
+class Owner(msgspec.Struct, frozen=True):
+    """The run that a runtime works for, as the ledger knows it."""
+
+    run: str
+    entry_id: str
+    lock_fd: int | None  # the run counts as alive while any process has this open
+
+
+class Exit(msgspec.Struct, frozen=True):
+    code: int  # 128 + N after signal N
+    oom_killed: bool = False  # some process was, which need not be the main one
+
+
+class Interrupted(msgspec.Struct, frozen=True):
+    """The attempt ended through no fault of its own."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return f"was interrupted: {self.reason}"
+
+
+class StillRunning(LaunchError):
+    """The command could not be seen to end, so what it holds must stay booked."""
+
+
+class Process(Protocol):
+    def wait(self) -> Exit | Interrupted:
+        """Returns once the command and all that it started are dead."""
+
+    def signal(self, number: int) -> None:
+        """Safe from any thread, and after the end."""
+
+
+class Runtime(Protocol):
+    name: str
+    engine_id: str | None
+
+    def resolve(self, reference: str) -> Image | None:
+        """Pull the image if it is not here. None from a runtime that uses no images."""
+
+    def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> Process: ...
+
+    def close(self, thorough: bool) -> bool:
+        """False if something remains. `thorough` also waits for what would soon go by itself."""

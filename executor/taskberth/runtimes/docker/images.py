@@ -1,0 +1,63 @@
+"""Finds an image here, or pulls it with the user's credentials."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import docker
+
+from taskberth.errors import Cancelled, LaunchError
+from taskberth.runs import events
+from taskberth.runtimes.base import Image
+from taskberth.runtimes.docker.engine import ENGINE_ERRORS, Engine, explain
+
+_PROGRESS_EVERY_SECONDS = 0.5
+
+
+def resolve_image(
+    engine: Engine, reference: str, emit: Callable[[events.Event], None], cancelled: threading.Event
+) -> Image:
+    """An image that is here is used as it is, so local builds work and nothing needs a network."""
+    try:
+        with engine.api() as api:
+            try:
+                found = api.inspect_image(reference)
+            except docker.errors.NotFound:
+                _pull(api, reference, emit, cancelled)
+                found = api.inspect_image(reference)
+    except ENGINE_ERRORS as error:
+        raise LaunchError(
+            f"cannot get the image {reference!r}: {explain(error).rstrip('.')}. Check its name, "
+            "log in with `docker login`, or build it here"
+        ) from None
+    user = ((found.get("Config") or {}).get("User") or "").partition(":")[0]
+    return Image(reference, found["Id"], runs_as_root=user in ("", "0", "root"))
+
+
+def _pull(
+    api: docker.APIClient,
+    reference: str,
+    emit: Callable[[events.Event], None],
+    cancelled: threading.Event,
+) -> None:
+    activity = f"pulling {reference}"
+    layers: dict[str, dict[str, Any]] = {}
+    emit(events.Progress(activity, 0, 0))
+    told_at = time.monotonic()
+    try:
+        # The daemon reports most failures inside the stream, under a status of 200.
+        for message in api.pull(reference, stream=True, decode=True):
+            if cancelled.is_set():
+                raise Cancelled
+            if "error" in message or "errorDetail" in message:
+                raise docker.errors.DockerException(message.get("error") or message["errorDetail"])
+            if message.get("status") == "Downloading":
+                layers[message["id"]] = message.get("progressDetail") or {}
+            if time.monotonic() - told_at > _PROGRESS_EVERY_SECONDS:
+                told_at = time.monotonic()
+                done = sum(layer.get("current", 0) for layer in layers.values())
+                total = sum(layer.get("total", 0) for layer in layers.values())
+                emit(events.Progress(activity, done, total))
+    finally:
+        emit(events.Progress(activity, 0, 0, finished=True))
