@@ -1,0 +1,1 @@
+"""The call cache: keys, file digests, the store and its upkeep."""

@@ -1,0 +1,130 @@
+"""A cache entry's manifest. docs/cache-format.md describes it.
+
+Anyone who shares the cache may have written one, so reading it checks every name and link.
+"""
+
+import posixpath
+from typing import Annotated, Any
+
+import msgspec
+
+from taskberth.cache.files import Digest, Unusable, digest_of
+from taskberth.cache.key import FORMAT_VERSION, CallKey, KeyParts
+from taskberth.capacity.plan import Shape
+from taskberth.units import MIB
+
+MAX_MANIFEST_BYTES = 64 * MIB  # room for about 250,000 files
+
+_Hex = msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+_CHECKSUM_START, _CHECKSUM_END = b'{"checksum":"', b'",'
+_BODY_AT = len(_CHECKSUM_START) + 64 + len(_CHECKSUM_END)
+
+
+class StoredFile(msgspec.Struct, frozen=True):
+    name: str  # where it is restored to
+    path: str  # its bytes in the cache; for people and tools, as the digest alone decides that
+    digest: Annotated[Digest, _Hex]
+    size: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+    executable: bool = False
+
+
+class Outputs(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    files: list[StoredFile]
+    folders: list[str]
+    links: dict[str, str]
+    other_outputs: dict[str, Any]  # the engine's values, which refer to files by name
+
+
+class Manifest(Outputs, frozen=True, kw_only=True, rename="camel"):
+    version: int = FORMAT_VERSION
+    key: Annotated[CallKey, _Hex]
+    key_parts: KeyParts
+    profile: Shape
+    task: str
+    call: str
+    run: str
+    created: _Seconds  # since 1970
+    seconds: _Seconds
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+class OtherVersion(Unusable):
+    def __init__(self, version: int) -> None:
+        super().__init__(f"its manifest has version {version}, and not {FORMAT_VERSION}")
+        self.version = version
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def blob_path(digest: str) -> str:
+    return f"blobs/{digest[:2]}/{digest}"
+
+
+def encode(manifest: Manifest) -> bytes:
+    try:
+        body = msgspec.json.encode(manifest)[1:] + b"\n"
+    except UnicodeEncodeError:
+        raise Unusable("a name or value is not UTF-8") from None
+    if len(body) + _BODY_AT > MAX_MANIFEST_BYTES:
+        raise Unusable(f"its manifest would be over {MAX_MANIFEST_BYTES // MIB} MiB")
+    return _CHECKSUM_START + digest_of(body).encode() + _CHECKSUM_END + body
+
+
+def decode(data: bytes) -> Manifest:
+    try:
+        if (version := msgspec.json.decode(data, type=_Versioned).version) != FORMAT_VERSION:
+            raise OtherVersion(version)
+        manifest = msgspec.json.decode(data, type=Manifest)
+    except (ValueError, RecursionError) as error:
+        raise Unusable(f"its manifest is damaged ({error})") from None
+    if data[len(_CHECKSUM_START) :][:64] != digest_of(data[_BODY_AT:]).encode():
+        raise Unusable("its manifest is damaged (the checksum differs)")
+    check_names(manifest)
+    return manifest
+
+
+def check_names(outputs: Outputs) -> None:
+    """Raises Unusable unless restoring these outputs stays inside the folder they are put in."""
+    leaves = [*(file.name for file in outputs.files), *outputs.links]
+    taken = set(leaves)
+    if len(taken) != len(leaves) or not taken.isdisjoint(outputs.folders):
+        raise Unusable("it names a file twice")
+    for name in (*leaves, *outputs.folders):
+        steps = name.split("/")
+        if len(name) > 4096 or "\0" in name or not {"", ".", ".."}.isdisjoint(steps):
+            raise Unusable(f"it names {name[:100]!r}, which is not a path below its folder")
+        parent = name
+        while parent := posixpath.dirname(parent):
+            if parent in taken:
+                raise Unusable(f"it names {name[:100]!r}, which is below a file or link")
+    for name, target in outputs.links.items():
+        if not _stays_inside(name, target, outputs.links):
+            raise Unusable(f"its link {name[:100]!r} leads outside its outputs")
+
+
+def _stays_inside(name: str, target: str, links: dict[str, str]) -> bool:
+    """Resolves the link as the kernel will, through the other links."""
+    here, ahead = name.split("/")[:-1], [target]
+    for _ in range(40):  # the kernel's own limit
+        if not ahead[0] or ahead[0].startswith("/") or "\0" in ahead[0] or len(ahead[0]) > 4096:
+            return False
+        steps = "/".join(ahead).split("/")
+        for position, step in enumerate(steps):
+            if step == "..":
+                if len(here) <= 1:  # the folder that outputs are restored to holds other things too
+                    return False
+                here.pop()
+            elif step not in ("", "."):
+                if (through := links.get("/".join([*here, step]))) is not None:
+                    ahead = [through, *steps[position + 1 :]]
+                    break
+                here.append(step)
+        else:
+            return "/" in name
+    return False

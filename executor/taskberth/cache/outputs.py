@@ -1,0 +1,123 @@
+"""From a finished task's files to their description, and from the store back to files."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from taskberth.cache.digests import Digests
+from taskberth.cache.files import Unusable, copy_checked
+from taskberth.cache.manifest import Outputs, StoredFile, blob_path, check_names
+from taskberth.cache.trees import Node, leads_outside, walk
+
+
+def collect(
+    paths: Mapping[str, str], other_outputs: dict[str, Any], digests: Digests
+) -> tuple[Outputs, dict[str, str]]:
+    """Describe files and folders, given by the names to restore them to; and each file's path."""
+    files: dict[str, Node] = {}
+    folders: dict[str, None] = {}
+    links: dict[str, str] = {}
+    for name, top in sorted(paths.items()):
+        if not folders.keys().isdisjoint(_parents(name)):
+            continue  # it comes with the folder that holds it
+        for node in walk(top):
+            if node.is_file:
+                files[name + node.name] = node
+            elif not node.is_link:
+                folders[name + node.name] = None
+            elif leads_outside(node.path, top):
+                raise Unusable(f"the link {node.path} leads outside its output")
+            else:
+                links[name + node.name] = os.readlink(node.path)
+    found = digests.of_files([(node.path, node.found) for node in files.values()])
+    stored = [
+        StoredFile(name, blob_path(digest), digest, node.found.st_size, node.executable)
+        for (name, node), digest in zip(files.items(), found, strict=True)
+    ]
+    outputs = Outputs(files=stored, folders=list(folders), links=links, other_outputs=other_outputs)
+    check_names(outputs)
+    return outputs, {name: node.path for name, node in files.items()}
+
+
+def restore(outputs: Outputs, cache: str, into: str, digests: Digests, hardlinks: bool) -> None:
+    """Make the outputs under `into`, checking every byte. After an error, none of them is left.
+
+    Nothing that exists is overwritten.
+    """
+    with contextlib.ExitStack() as undo:
+
+        def on_failure(remove: Callable[[str], None], path: str) -> None:
+            undo.callback(_quietly, remove, path)
+
+        leaves = [*(file.name for file in outputs.files), *outputs.links]
+        needed = {parent for name in (*leaves, *outputs.folders) for parent in _parents(name)}
+        for folder in sorted(needed.union(outputs.folders)):
+            try:
+                os.mkdir(path := f"{into}/{folder}")
+                on_failure(os.rmdir, path)
+            except FileExistsError:
+                if os.path.islink(path):
+                    raise
+        for file in outputs.files:
+            source, target = f"{cache}/{blob_path(file.digest)}", f"{into}/{file.name}"
+            try:
+                if hardlinks and not file.executable and _link(source, target):
+                    on_failure(os.unlink, target)
+                    whole = not os.path.islink(target) and digests.of_file(target) == file.digest
+                else:
+                    mode = 0o777 if file.executable else 0o666
+                    fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+                    on_failure(os.unlink, target)
+                    try:
+                        whole = copy_checked(
+                            source, fd, file.digest, file.size, False, digests.check_cancel
+                        )
+                    finally:
+                        os.close(fd)
+            except FileNotFoundError:
+                raise Unusable(f"its stored copy of {file.name} is missing") from None
+            if not whole:
+                raise Unusable(f"its stored copy of {file.name} is damaged")
+            digests.vouch(target, file.digest, file.size)
+        for name, target in outputs.links.items():
+            os.symlink(target, path := f"{into}/{name}")
+            on_failure(os.unlink, path)
+        undo.pop_all()
+
+
+def changed_outputs(stored: Outputs, fresh: Outputs) -> list[str]:
+    """How a rerun's outputs differ from the stored ones."""
+
+    def by_name(outputs: Outputs) -> dict[str, object]:
+        return {
+            **{f"file {file.name}": (file.digest, file.executable) for file in outputs.files},
+            **{f"folder {name}": True for name in outputs.folders},
+            **{f"link {name}": target for name, target in outputs.links.items()},
+            **{f"output `{name}`": [value] for name, value in outputs.other_outputs.items()},
+        }
+
+    old, new = by_name(stored), by_name(fresh)
+    return [
+        f"{name} {'is new' if name not in old else 'is gone' if name not in new else 'differs'}"
+        for name in dict.fromkeys([*old, *new])
+        if old.get(name) != new.get(name)
+    ]
+
+
+def _parents(name: str) -> list[str]:
+    steps = name.split("/")
+    return ["/".join(steps[:depth]) for depth in range(1, len(steps))]
+
+
+def _link(source: str, target: str) -> bool:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:  # another file system, or another user's file
+        return False
+    return True
+
+
+def _quietly(remove: Callable[[str], None], path: str) -> None:
+    with contextlib.suppress(OSError):
+        remove(path)
