@@ -1,0 +1,82 @@
+"""taskberth gpus"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+import msgspec
+
+from taskberth.capacity.status import read_status
+from taskberth.cli import options
+from taskberth.cli.output import print_json, print_table
+from taskberth.machine.machine import Machine
+from taskberth.profiles.accelerators import ACCELERATORS
+from taskberth.units import show_mib
+
+
+class Described(msgspec.Struct, frozen=True, kw_only=True):
+    index: int
+    uuid: str
+    model: str
+    memory_mib: int | None
+    compute_capability: str | None
+    serves: tuple[str, ...]
+    can_stand_in_for: tuple[str, ...]
+    state: str
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_json(parser)
+    options.add_settings(parser)
+
+
+def main(arguments: Namespace) -> int:
+    machine = Machine(options.load_settings(arguments))
+    cards = _describe(machine)
+    if arguments.json:
+        print_json({"cards": cards, "faults": machine.faults})
+    elif cards:
+        print_table(
+            ["gpu", "model", "memory", "serves", "can stand in for", "uuid", "state"],
+            [
+                (
+                    card.index,
+                    card.model,
+                    show_mib(card.memory_mib) if card.memory_mib else "unknown",
+                    ", ".join(card.serves),
+                    ", ".join(card.can_stand_in_for) or "-",
+                    card.uuid,
+                    card.state,
+                )
+                for card in cards
+            ],
+        )
+    elif not machine.faults:
+        print(f"No cards: {machine.why_no_cards}. Tasks will run their CPU profiles.")
+    for fault in machine.faults:
+        print(f"taskberth: {fault}. Check it with nvidia-smi", file=sys.stderr)
+    return 1 if machine.faults else 0
+
+
+def _describe(machine: Machine) -> list[Described]:
+    if not machine.cards:
+        return []
+    status, serving = read_status(machine), machine.serving
+    states = {card: f"held by {holder.user}" for holder in status.holders for card in holder.cards}
+    states |= {outsider.card: outsider.reason for outsider in status.outsiders}
+    return [
+        Described(
+            index=card.index,
+            uuid=card.uuid,
+            model=card.model,
+            memory_mib=card.memory_mib,
+            compute_capability=".".join(map(str, card.capability or ())) or None,
+            serves=serving.types(card),
+            can_stand_in_for=tuple(
+                name
+                for name in ACCELERATORS
+                if name not in serving.types(card) and serving.can_stand_in(card, name)
+            ),
+            state=states.get(card.uuid, "free"),
+        )
+        for card in machine.cards
+    ]

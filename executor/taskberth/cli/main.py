@@ -1,0 +1,76 @@
+"""Finds the subcommand, and loads only that one, so that each starts quickly."""
+
+import os
+import sys
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from importlib import import_module
+
+from taskberth.errors import TaskberthError, did_you_mean
+
+# Each has a module here, with `configure(parser)` and `main(arguments) -> exit code`.
+COMMANDS = {
+    "run": "Run a workflow",
+    "check": "Apply every rule to a workflow, and say where each task would land",
+    "exec": "Run one command on reserved GPUs",
+    "gpus": "List the cards, and the types that they serve",
+    "status": "Show who holds and who waits",
+    "doctor": "Check the set-up, and say how to mend it",
+    "cache": "Create, inspect and prune call caches",
+}
+FAILED = 2
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def main() -> int:
+    try:
+        code = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+        return code
+    except TaskberthError as error:
+        return report(error, FAILED)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit fails again
+        return _BROKEN_PIPE
+
+
+def report(error: Exception, code: int) -> int:
+    from taskberth.runs.wording import printable
+
+    print("taskberth:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+    return code
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        return _top_level(words)
+    name = words[0]
+    command = import_module(f"taskberth.cli.{name}")
+    parser = ArgumentParser(f"taskberth {name}", description=COMMANDS[name], allow_abbrev=False)
+    command.configure(parser)
+    # For a workflow, `name=value` words may stand on either side of the options.
+    parse = parser.parse_intermixed_args if name in ("run", "check") else parser.parse_args
+    code: int = command.main(parse(words[1:]))
+    return code
+
+
+def _top_level(words: list[str]) -> int:
+    parser = ArgumentParser(
+        "taskberth",
+        usage="taskberth COMMAND [options]",
+        description="Run workflow tasks on your own GPUs, with fallback and a call cache.\n\n"
+        + "\n".join(f"  {name:8}{text}" for name, text in COMMANDS.items()),
+        epilog="`taskberth COMMAND --help` lists a command's options.",
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    if words and not words[0].startswith("-"):
+        parser.error(f"there is no command {words[0]!r}{did_you_mean(words[0], COMMANDS)}")
+    if parser.parse_args(words).version:
+        from importlib.metadata import version
+
+        print("taskberth", version("taskberth"))
+        return 0
+    parser.print_help(sys.stderr)
+    return FAILED

@@ -1,0 +1,145 @@
+"""One command in the current folder, under the same fallback as a workflow's task."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from taskberth.errors import Cancelled, LaunchError, UsageError
+from taskberth.executor import Call, Task
+from taskberth.reservation import Request, one_call_run
+from taskberth.run import Listener, Run
+from taskberth.runtimes.base import Interrupted, Launch, Mount
+from taskberth.runtimes.supervisor import Exited, OutOfMemory
+from taskberth.settings import Settings
+
+_FORWARDED = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
+
+
+class Command(msgspec.Struct, frozen=True):
+    argv: Sequence[str]
+    request: Request = Request()
+    image: str | None = None
+    env: Mapping[str, str] = {}
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()  # with any, the command uses the cache
+    as_image_user: bool = False
+
+
+class CommandResult(msgspec.Struct, frozen=True):
+    exit_code: int  # 128 + N after signal N
+    resource_type: str | None = None  # None if it did not run
+    cached: bool = False
+
+
+class _Unsuccessful(Exception):
+    """Carries a result out through the run, so that the run is recorded as failed."""
+
+    def __init__(self, result: CommandResult) -> None:
+        super().__init__(f"exited with code {result.exit_code}")
+        self.result = result
+
+
+def run_command(
+    command: Command,
+    *,
+    settings: Settings | None = None,
+    listener: Listener | None = None,
+    forward_signals: bool = False,
+) -> CommandResult:
+    """Run it with this process's streams. Raises NoProfileAvailable if the waits run out.
+
+    `forward_signals` needs the main thread. Then a signal goes to the command, or ends its wait.
+    """
+    if not command.argv or isinstance(command.argv, str):
+        raise UsageError("give the command as a list of words, as in: exec -- python train.py")
+    for path in command.inputs:
+        if not os.path.exists(path):
+            raise UsageError(f"the input {path} does not exist; check the path")
+    name = os.path.basename(command.argv[0])
+    received: list[int] = []
+    try:
+        with one_call_run(name, settings, listener) as run, contextlib.ExitStack() as stack:
+            if forward_signals:
+                stack.enter_context(_forwarding_signals(run, received))
+            profiles = command.request.profiles(run.machine)
+            task = Task(
+                name=name, call=name, profiles=profiles, image=command.image, env=command.env
+            )
+            result = _run_call(run, stack.enter_context(Call(run, task)), command)
+            if result.exit_code:
+                raise _Unsuccessful(result)
+            return result
+    except _Unsuccessful as failure:
+        return failure.result
+    except Cancelled:
+        return CommandResult(128 + received[0])
+
+
+def _run_call(run: Run, call: Call, command: Command) -> CommandResult:
+    folder = os.getcwd()
+    outside = {path for path in map(os.path.abspath, command.inputs) if not is_within(path, folder)}
+    launch = Launch(
+        argv=command.argv,
+        workdir=folder,
+        mounts=[Mount(folder, folder, writable=True), *(Mount(p, p) for p in sorted(outside))],
+        # The image may have no home for the caller's user id.
+        env={"HOME": "/tmp"} if call.image and not command.as_image_user else {},
+        as_caller=not command.as_image_user,
+    )
+    if not command.outputs or run.settings.no_cache:
+        return _launch(run, call, launch)
+    from taskberth.command_cache import CommandCache
+
+    with CommandCache(call, command, folder) as cache:
+        if cache.restore():
+            return CommandResult(0, cached=True)
+        with cache.recording() as streams:
+            result = _launch(run, call, msgspec.structs.replace(launch, streams=streams))
+        # A lone command that succeeds is a run that succeeds, which on-failure would never store.
+        if not result.exit_code and not run.supervisor.has_forwarded:
+            cache.store(at_once=run.settings.cache_behavior != "on-failure")
+        return result
+
+
+def _launch(run: Run, call: Call, launch: Launch) -> CommandResult:
+    resource_type = call.reserve().shape.resource_type
+    outcome = call.launch(launch)
+    if isinstance(outcome, Interrupted):
+        raise LaunchError(f"{call.task.name} {outcome}. Run it again")
+    if isinstance(outcome, OutOfMemory):
+        run.warn(f"{call.task.name} {outcome}. Raise --memory")
+    assert isinstance(outcome, Exited | OutOfMemory)
+    return CommandResult(outcome.code, resource_type)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return os.path.commonpath([path, folder]) == folder
+
+
+@contextlib.contextmanager
+def _forwarding_signals(run: Run, received: list[int]) -> Iterator[None]:
+    def deliver(number: int) -> None:
+        if not run.supervisor.forward(number):
+            run.cancel()
+
+    def handle(number: int, frame: object) -> None:
+        received.append(number)
+        # On a thread, as this one may have been interrupted while it held a lock.
+        threading.Thread(target=deliver, args=(number,), daemon=True).start()
+
+    with contextlib.ExitStack() as undo:
+        for number in _FORWARDED:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                undo.callback(signal.signal, number, signal.signal(number, handle))
+        yield

@@ -1,0 +1,136 @@
+"""Caches a command by its declared inputs and outputs. Its standard output is kept and replayed."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from typing import Self
+
+from taskberth.cache.files import Unusable, signature, write_all
+from taskberth.cache.key import Identity, Input
+from taskberth.cache.manifest import Outputs
+from taskberth.cache.trees import walk
+from taskberth.command import Command, is_within
+from taskberth.errors import UsageError
+from taskberth.executor import Call
+
+
+class CommandCache:
+    def __init__(self, call: Call, command: Command, folder: str) -> None:
+        self._call, self._command, self._folder = call, command, folder
+        self._outputs = sorted({os.path.relpath(path, folder) for path in command.outputs})
+        for output in self._outputs:
+            if output == "." or not is_within(os.path.abspath(output), folder):
+                raise UsageError(f"the output {output} must be a path below the current folder")
+        try:
+            self._scratch = tempfile.mkdtemp(prefix=".taskberth-", dir=folder)
+        except OSError as error:
+            raise UsageError(f"cannot write outputs in {folder}: {error.strerror}") from None
+        self._stdout = tempfile.NamedTemporaryFile(prefix="taskberth-", buffering=0)  # noqa: SIM115
+        self._stdout_whole = True
+        self._before: dict[str, object] = {}
+
+    def restore(self) -> bool:
+        """On a hit, put the outputs in place and print what the command printed."""
+        command = self._command
+        inputs = {
+            os.path.relpath(path, self._folder): Input("path", [os.path.abspath(path)])
+            for path in command.inputs
+        }
+        definition = {
+            "command": json.dumps(list(command.argv)),
+            "outputs": json.dumps(self._outputs),
+            "user": "image" if command.as_image_user else "caller",
+        }
+        hit = self._call.lookup(
+            Identity("exec 1", definition, inputs), self._scratch, self._checked
+        )
+        if hit:
+            for output in self._outputs:
+                self._move_into_place(f"{self._scratch}/files/{output}", f"{self._folder}/{output}")
+            with (
+                open(f"{self._scratch}/stdout", "rb") as stored,
+                open(1, "wb", closefd=False) as out,
+            ):
+                shutil.copyfileobj(stored, out)
+        shutil.rmtree(self._scratch)  # before the command can see it
+        return bool(hit)
+
+    def _checked(self, stored: Outputs) -> bool:
+        files = {file.name for file in stored.files}
+        if "stdout" not in files or not all(
+            f"files/{output}" in {*files, *stored.folders, *stored.links}
+            for output in self._outputs
+        ):
+            raise ValueError("an output is missing")
+        return True
+
+    def _move_into_place(self, restored: str, target: str) -> None:
+        """Files of the same name are replaced, and nothing else is removed."""
+        try:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            if os.path.isdir(restored) and not os.path.islink(restored) and os.path.isdir(target):
+                for name in os.listdir(restored):
+                    self._move_into_place(f"{restored}/{name}", f"{target}/{name}")
+            elif os.path.lexists(restored):  # else it came with an output that holds it
+                os.replace(restored, target)
+        except OSError as error:
+            raise UsageError(f"cannot restore {target}: {error.strerror}. Move it away") from None
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[tuple[int, int, int]]:
+        """The command's streams. Its input is empty, since the key could not include it."""
+        self._before = self._stamps()
+        read_end, write_end = os.pipe()
+        copier = threading.Thread(target=self._copy_stdout, args=(read_end,), daemon=True)
+        copier.start()
+        try:
+            with open(os.devnull, "rb") as empty:
+                yield empty.fileno(), write_end, 2
+        finally:
+            os.close(write_end)
+            copier.join()
+
+    def _copy_stdout(self, read_end: int) -> None:
+        with open(read_end, "rb", buffering=0) as pipe:
+            while data := pipe.read(65536):
+                try:
+                    write_all(self._stdout.fileno(), data)
+                except OSError:
+                    self._stdout_whole = False
+                try:
+                    write_all(1, data)
+                except OSError:  # closing the pipe passes the broken pipe on to the command
+                    self._stdout_whole = False
+                    return
+
+    def store(self, at_once: bool) -> None:
+        untouched = [
+            path for path, stamp in self._stamps().items() if self._before.get(path) == stamp
+        ]
+        if untouched:
+            self._call.not_cached(f"{untouched[0]} is left from before; delete it first")
+        elif not self._stdout_whole:
+            self._call.not_cached("its standard output was cut short")
+        else:
+            paths = {f"files/{output}": f"{self._folder}/{output}" for output in self._outputs}
+            self._call.store({**paths, "stdout": self._stdout.name}, {}, at_once)
+
+    def _stamps(self) -> dict[str, object]:
+        stamps: dict[str, object] = {}
+        for output in self._outputs:
+            with contextlib.suppress(OSError, Unusable):  # storing reports what is wrong with it
+                for node in walk(f"{self._folder}/{output}"):
+                    if node.is_file or node.is_link:
+                        stamps[output + node.name] = signature(node.found), node.found.st_ctime_ns
+        return stamps
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stdout.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)

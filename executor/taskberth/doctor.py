@@ -1,0 +1,135 @@
+"""Checks of the set-up, each failure with its remedy."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from taskberth.cache.files import Unusable, why
+from taskberth.cache.locations import locate
+from taskberth.cache.store import Store
+from taskberth.capacity.entry import Entry
+from taskberth.capacity.folder import LedgerFolder, OwnEntry
+from taskberth.capacity.location import find_ledger, privacy_problem
+from taskberth.capacity.status import read_status
+from taskberth.errors import TaskberthError
+from taskberth.machine.machine import Machine
+from taskberth.profiles.profile import show_size
+from taskberth.runs.record import new_run_id
+from taskberth.runtimes.docker.engine import Engine
+from taskberth.runtimes.docker.toolkit import gpu_problem
+from taskberth.units import counted, show_bytes
+
+Verdict = Literal["ok", "warning", "failed"]
+_Said = Iterator[tuple[Verdict, str]]
+
+
+class Diagnosis(msgspec.Struct, frozen=True):
+    check: str
+    verdict: Verdict
+    detail: str
+
+
+def diagnose(machine: Machine) -> Iterator[Diagnosis]:
+    checks: dict[str, Callable[[Machine], _Said]] = {
+        "machine": _machine,
+        "driver": _driver,
+        "engine": _engine,
+        "toolkit": _toolkit,
+        "ledger": _ledger,
+        "cache": _cache,
+        "state": _state,
+    }
+    for name, check in checks.items():
+        try:
+            yield from (Diagnosis(name, *said) for said in check(machine))
+        except TaskberthError as error:
+            yield Diagnosis(name, "failed", str(error))
+
+
+def _machine(machine: Machine) -> _Said:
+    yield "ok", f"a run may use {show_size(machine.limits.cpus, machine.limits.memory_mib)}"
+
+
+def _driver(machine: Machine) -> _Said:
+    if machine.cards:
+        yield "ok", f"version {machine.nvml.driver}, with {counted(len(machine.cards), 'card')}"
+    elif not machine.faults:
+        yield "warning", f"{machine.why_no_cards}, so only CPU profiles will run"
+    faults = [(card.label, machine.read(card.uuid).fault) for card in machine.cards]
+    for fault in [*machine.faults, *(f"{label}: {text}" for label, text in faults if text)]:
+        yield "failed", f"{fault}. Check it with nvidia-smi; a lost card needs a reboot"
+
+
+def _engine(machine: Machine) -> _Said:
+    if machine.settings.runtime == "host":
+        yield "ok", "the host runtime is chosen: no isolation, and memory limits are sampled"
+        return
+    engine = Engine(machine.settings.host_paths)
+    yield "ok", f"Docker {engine.info.get('ServerVersion')}{', rootless' * engine.rootless}"
+    engine.check_usable()
+    if not engine.info.get("MemoryLimit"):
+        yield "warning", "it cannot enforce memory limits. Enable the memory cgroup controller"
+
+
+def _toolkit(machine: Machine) -> _Said:
+    try:
+        if machine.settings.runtime == "host" or not machine.cards:
+            return
+        engine = Engine(machine.settings.host_paths)
+    except TaskberthError:
+        return  # told above
+    tried, problem = gpu_problem(engine, machine.cards[0].uuid)
+    if not tried:
+        yield "warning", "not tried, as Docker has no image here. Pull any, and ask again"
+    else:
+        yield ("failed", problem) if problem else ("ok", "Docker hands a GPU to a container")
+
+
+def _ledger(machine: Machine) -> _Said:
+    location = find_ledger(machine.settings)
+    probe = Entry(run=new_run_id(), name="doctor", limits=machine.limits)
+    OwnEntry(LedgerFolder(location.path), location.mode, probe).close(keep=False)
+    mode = location.path.stat().st_mode
+    users = "all users" if mode & stat.S_IWOTH else "its group" if mode & stat.S_IWGRP else None
+    if problem := privacy_problem(location):
+        yield "failed", problem
+    elif location.nested:
+        yield "ok", f"{location.path} is private to the grant that this runs under"
+    elif not users:
+        yield "warning", f"only its owner can join {location.path}. Share it: chmod 1777 on it"
+    elif not mode & stat.S_ISVTX:
+        yield "warning", f"users can delete each other's entries in {location.path}. Do chmod +t"
+    else:
+        yield "ok", f"{location.path} is open to {users}"
+    status = read_status(machine)
+    for run in dict.fromkeys(h.run for h in status.holders if h.state == "killed"):
+        yield "warning", f"the killed run {run} still has bookings. The next run clears them"
+
+
+def _cache(machine: Machine) -> _Said:
+    if machine.settings.no_cache:
+        yield "ok", "turned off"
+        return
+    folder = locate(machine.settings.cache)
+    try:
+        behavior = machine.settings.cache_behavior or Store(folder).config.behavior
+    except (OSError, Unusable) as error:
+        yield "failed", f"{why(error)}. Mend that, or choose another cache with --cache"
+        return
+    yield _writable(folder, f" ({behavior})", "TASKBERTH_CACHE")
+
+
+def _state(machine: Machine) -> _Said:
+    yield _writable(machine.settings.state_folder, "", "TASKBERTH_STATE_DIR")
+
+
+def _writable(folder: Path, detail: str, variable: str) -> tuple[Verdict, str]:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        return "failed", f"cannot write in {folder}. Mend its permissions, or set {variable}"
+    disk = os.statvfs(nearest)
+    return "ok", f"{folder}{detail}, with {show_bytes(disk.f_bavail * disk.f_frsize)} free"

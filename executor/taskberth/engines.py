@@ -1,0 +1,46 @@
+"""The workflow languages that are installed, found through the entry points `taskberth.engines`."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from taskberth.errors import UsageError
+from taskberth.settings import Settings
+
+if TYPE_CHECKING:
+    from taskberth.preflight import TaskRequest
+
+
+class Engine(Protocol):
+    """Constructing one must be cheap, as every `run` and `check` constructs them all.
+
+    `arguments` has `workflow`, `inputs`, `input_file` and the engine's own options. For a run it
+    also has `dir`, `env` and `verbose`, and for a check `healthomics`.
+    """
+
+    suffixes: tuple[str, ...]
+
+    def add_options(self, parser: ArgumentParser, running: bool) -> None: ...
+
+    def requests(self, arguments: Namespace, settings: Settings) -> "Sequence[TaskRequest]":
+        """What each reachable task asks for, as far as that is known before a run."""
+
+    def run(self, arguments: Namespace, settings: Settings) -> int:
+        """Run the workflow, print its result, and return the exit code."""
+
+
+def installed_engines() -> list[Engine]:
+    from importlib.metadata import entry_points
+
+    return [found.load()() for found in entry_points(group="taskberth.engines")]
+
+
+def engine_for(workflow: str, engines: Sequence[Engine]) -> Engine:
+    if "://" not in workflow and not os.path.exists(workflow):
+        raise UsageError(f"there is no file {workflow}; check the path")
+    for engine in engines:
+        if workflow.lower().endswith(engine.suffixes):
+            return engine
+    known = ", ".join(suffix for engine in engines for suffix in engine.suffixes)
+    raise UsageError(f"cannot tell the language of {workflow}; name a file that ends in {known}")

@@ -1,0 +1,209 @@
+"""The life of one call:
+
+    resolve image and inputs → lookup → reserve → launch → release → store → record
+
+An engine calls these steps from its own hooks and keeps its own retry loop. Nothing slow happens
+between `reserve` and the end of `launch`, which releases the grant.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import msgspec
+
+from taskberth.capacity.fallback import wait_for_grant
+from taskberth.capacity.location import PARENT_LEDGER, PARENT_MEMORY_LIMIT
+from taskberth.capacity.plan import Plan, Shape, Step
+from taskberth.capacity.tickets import Grant
+from taskberth.errors import Cancelled, TaskFailed
+from taskberth.profiles.profile import Profile
+from taskberth.run import Run
+from taskberth.runs import events
+from taskberth.runtimes.base import Allotment, Launch, StillRunning
+from taskberth.runtimes.supervisor import Outcome, OutOfMemory, Stopped, TimedOut
+
+if TYPE_CHECKING:
+    from taskberth.cache.cached_call import CachedCall
+    from taskberth.cache.key import Identity
+    from taskberth.cache.manifest import Outputs
+
+Result = TypeVar("Result")
+
+
+class Task(msgspec.Struct, frozen=True, kw_only=True):
+    """One call of a task, as an engine has translated it."""
+
+    name: str
+    call: str  # tells this call from the run's others, as in "align-3"
+    profiles: tuple[Profile, ...]
+    image: str | None  # None runs on the host
+    env: Mapping[str, str] = {}
+    timeout_seconds: float | None = None
+    queued_seconds: float = 0.0  # that it was ready, but had no thread; counts toward its wait
+
+
+class Call:
+    """Use it in a `with`, which releases whatever it still holds. One thread at a time."""
+
+    def __init__(self, run: Run, task: Task) -> None:
+        self._run, self.task = run, task
+        self._plan = run.plan(task.name, task.profiles)
+        self.runtime = run.runtime(task.image)
+        # A call that can run nowhere fails in `reserve`, and needs no pull for that.
+        self.image = run.image(task.image) if task.image and self._plan.steps else None
+        self.grant: Grant | None = None
+        self._cached: CachedCall | None = None
+        self._first_shape: Shape | None = None
+        self._attempt = 0
+        self._seconds = 0.0
+
+    def lookup(
+        self, identity: "Identity", into: str, decode: "Callable[[Outputs], Result]"
+    ) -> Result | None:
+        """On a hit, restore its files under `into`, and return its values, decoded."""
+        self._open_cache(identity)
+        if not self._cached:
+            return None
+        if self._run.settings.recheck and (step := self._cached.step_with_entry(self._plan.steps)):
+            wait = self._run.settings.max_wait if step.offers else None
+            self._plan = Plan((msgspec.structs.replace(step, wait_seconds=wait),))
+            return None
+        return self._cached.lookup(self._plan.steps, into, decode)
+
+    def store_only(self, identity: "Identity") -> None:
+        """In place of `lookup`: run in any case, and let `store` keep the result."""
+        self._open_cache(identity)
+
+    def not_cached(self, reason: str) -> None:
+        self._cached = None
+        self._run.emit(events.NotCached(self.task.call, self.task.name, reason))
+
+    def reserve(self) -> Grant:
+        """Wait for the first profile that can be had. Raises NoProfileAvailable if none can."""
+        task, asked_at = self.task, time.monotonic()
+        ready_at = asked_at - (0 if self._attempt else task.queued_seconds)
+        grant = wait_for_grant(self._run.ledger, self._plan, task.call, ready_at, self._run.emit)
+        self.grant, shape = grant, grant.shape
+        self._attempt += 1
+        if self._attempt == 1:
+            self._first_shape = shape
+            self._run.note_compromises(task.name, grant)
+        reserved = events.Reserved(
+            call=task.call,
+            task=task.name,
+            attempt=self._attempt,
+            resource_type=shape.resource_type,
+            cards={card.uuid: card.label for card in grant.cards},
+            cpus=shape.cpus,
+            memory_mib=shape.memory_mib,
+            waited_seconds=time.monotonic() - ready_at,
+            fell_back=grant.step.profile != task.profiles[0],
+        )
+        self._run.emit(reserved)
+        return grant
+
+    def launch(self, launch: Launch) -> Outcome:
+        """Run the command on what was reserved, and release that as soon as the command is dead."""
+        allotment, began = self.allotment(), time.monotonic()
+        try:
+            self._run.check_cancel()
+            process = self.runtime.start(launch, self.image, allotment)
+            limits = self.task.timeout_seconds, allotment.memory_limit_mib
+            outcome = self._run.supervisor.watch(process, *limits)
+        except StillRunning as error:
+            self.grant = None  # stays booked
+            raise TaskFailed(str(error)) from None
+        finally:
+            self.release()
+        self._seconds = time.monotonic() - began
+        kind, code = type(outcome).__name__, getattr(outcome, "code", None)
+        self._run.emit(
+            events.Finished(self.task.call, self._attempt, kind, str(outcome), self._seconds, code)
+        )
+        if isinstance(outcome, Stopped):
+            raise Cancelled
+        if isinstance(outcome, TimedOut):
+            raise TaskFailed(f"{self.task.call} {outcome}. Raise the limit if it needs longer")
+        return outcome
+
+    def next_attempt(self, after: Outcome | None) -> Grant:
+        """Reserve the same profile again, with a fresh wait; twice the memory if that ran out."""
+        assert self.grant
+        step, offer = self.grant.step, self.grant.offer
+        memory_mib = step.memory_mib
+        if isinstance(after, OutOfMemory):
+            memory_mib = min(2 * memory_mib, self._run.machine.limits.memory_mib)
+        offers = tuple(o for o in step.offers if offer and o.resource_type == offer.resource_type)
+        again: Step = msgspec.structs.replace(step, offers=offers, memory_mib=memory_mib)
+        self.release()
+        self._plan = Plan((again,))
+        return self.reserve()
+
+    def store(
+        self, paths: Mapping[str, str], other_outputs: dict[str, Any], at_once: bool = False
+    ) -> None:
+        """Keep a success: files and folders by the names to restore them to, and JSON values.
+
+        `at_once` stores whatever the cache's behaviour, for files that are about to be deleted.
+        """
+        if not (self._cached and self._first_shape):
+            return
+        from taskberth.cache.files import Unusable, why
+
+        try:
+            self._cached.keep(self._first_shape, self._seconds, paths, other_outputs, at_once)
+        except (OSError, Unusable) as error:
+            self.not_cached(why(error))
+
+    def release(self) -> None:
+        if self.grant:
+            self._run.ledger.release(self.grant)
+
+    def allotment(self) -> Allotment:
+        """What the reserved profile gives a command, with its variables."""
+        assert self.grant
+        grant, shape, run = self.grant, self.grant.shape, self._run
+        limit_mib = shape.memory_mib if shape.limits_memory else None
+        env = {
+            **self.task.env,
+            "AWS_HEALTHOMICS_RESOURCE_TYPE": shape.resource_type,
+            "TASKBERTH_TASK_CPUS": str(shape.cpus),
+            "TASKBERTH_TASK_MEMORY_MIB": str(shape.memory_mib),
+            "TASKBERTH_TASK_GPU_NAMES": ",".join(shape.card_models),
+        }
+        if shape.gpu_share_mib:
+            env["TASKBERTH_TASK_GPU_MEMORY_MIB"] = str(shape.gpu_share_mib)
+        if not self.image:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(card.uuid for card in grant.cards)
+            env[PARENT_LEDGER] = run.ledger.nested_folder(grant)
+            env |= {PARENT_MEMORY_LIMIT: str(limit_mib)} if limit_mib else {}
+        return Allotment(
+            lease=grant.lease,
+            cards=tuple(card.uuid for card in grant.cards),
+            cpus=shape.cpus,
+            memory_limit_mib=limit_mib,
+            # Shared memory counts toward the limit, so a generous size takes nothing away.
+            shm_mib=run.settings.shm_size or limit_mib or -(-run.machine.limits.memory_mib // 2),
+            env=env,
+        )
+
+    def _open_cache(self, identity: "Identity") -> None:
+        if not (self._plan.steps and (cache := self._run.cache())):
+            return
+        from taskberth.cache.cached_call import CachedCall
+        from taskberth.cache.files import Unusable, why
+
+        task = self.task
+        try:
+            self._cached = CachedCall(cache, task.name, task.call, identity, task.env, self.image)
+        except (OSError, Unusable) as error:
+            self.not_cached(why(error))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.release()
+        if error:
+            self._run.emit(events.CallFailed(self.task.call, str(error)))

@@ -1,0 +1,59 @@
+"""All that an engine plugin may import from the executor."""
+
+from taskberth.cache.key import Identity, Input
+from taskberth.cache.manifest import Outputs
+from taskberth.capacity.plan import Shape
+from taskberth.errors import Cancelled, NoProfileAvailable, TaskberthError, UsageError
+from taskberth.executor import Call, Task
+from taskberth.machine.machine import Machine
+from taskberth.preflight import Certainty, TaskRequest, refuse_if_hopeless
+from taskberth.profiles import rules
+from taskberth.profiles.findings import Finding, Place, RulesBroken, errors_in
+from taskberth.profiles.profile import Profile
+from taskberth.run import Listener, Run
+from taskberth.runs.progress import PlainProgress, progress_for_stderr
+from taskberth.runs.wording import printable
+from taskberth.runtimes.base import Capture, Interrupted, Launch, Mount
+from taskberth.runtimes.supervisor import Exited, Outcome, OutOfMemory
+from taskberth.settings import Settings, user_folder
+from taskberth.units import MIB, parse_bytes, parse_seconds
+
+__all__ = [
+    "MIB",
+    "Call",
+    "Cancelled",
+    "Capture",
+    "Certainty",
+    "Exited",
+    "Finding",
+    "Identity",
+    "Input",
+    "Interrupted",
+    "Launch",
+    "Listener",
+    "Machine",
+    "Mount",
+    "NoProfileAvailable",
+    "OutOfMemory",
+    "Outcome",
+    "Outputs",
+    "Place",
+    "PlainProgress",
+    "Profile",
+    "RulesBroken",
+    "Run",
+    "Settings",
+    "Shape",
+    "Task",
+    "TaskRequest",
+    "TaskberthError",
+    "UsageError",
+    "errors_in",
+    "parse_bytes",
+    "parse_seconds",
+    "printable",
+    "progress_for_stderr",
+    "refuse_if_hopeless",
+    "rules",
+    "user_folder",
+]

@@ -1,0 +1,182 @@
+"""What the calls of one run share: the ledger, runtimes, pinned images, cache and record."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from taskberth.capacity.ledger import Ledger
+from taskberth.capacity.location import within_parent_grant
+from taskberth.capacity.plan import Plan, Skipped, make_plan
+from taskberth.capacity.tickets import Grant
+from taskberth.errors import Cancelled, UsageError
+from taskberth.machine.machine import Machine
+from taskberth.profiles.profile import Profile
+from taskberth.runs import events
+from taskberth.runs.record import Record, new_run_id
+from taskberth.runtimes.base import Image, Owner, Runtime
+from taskberth.runtimes.choice import open_runtime, runtime_name, stop_containers
+from taskberth.runtimes.supervisor import Supervisor
+from taskberth.settings import Settings
+
+if TYPE_CHECKING:
+    from taskberth.cache.run_cache import RunCache
+
+Listener = Callable[[events.Event], None]
+_Made = TypeVar("_Made")
+
+
+class Run:
+    """Thread-safe. Each part is set up when a call first needs it. `close` must be called."""
+
+    def __init__(
+        self, name: str, settings: Settings, listener: Listener, many_calls: bool = True
+    ) -> None:
+        if settings.environment and not settings.environment.is_file():
+            raise UsageError(f"--environment: {settings.environment} is not a file")
+        self.id = new_run_id()
+        self.settings = within_parent_grant(settings)
+        self.machine = Machine(self.settings)
+        self.supervisor = Supervisor(settings.stop_grace)
+        self._many_calls, self._listener = many_calls, listener
+        self._began = time.monotonic()
+        self._cancelled = threading.Event()
+        self._abandoned = threading.Event()  # by the user, who should not be kept waiting
+        self._made: dict[Hashable, Any] = {}
+        self._making: dict[Hashable, threading.Lock] = {}
+        self._runtimes: list[Runtime] = []
+        self._emitting = threading.RLock()
+        self._notices: set[str] = set()
+        self._record: Record | None = None
+        try:
+            self._record = Record(settings.state_folder, self.id)
+        except OSError as error:
+            self._lose_record(error)
+        self.emit(events.Started(self.id, name))
+        self.ledger = Ledger(self.id, name, self.machine, stop_containers, self.warn)
+
+    def emit(self, event: events.Event) -> None:
+        """Record and show an event. Each notice is given once."""
+        with self._emitting:
+            if isinstance(event, events.Notice):
+                if event.text in self._notices:
+                    return
+                self._notices.add(event.text)
+            try:
+                if self._record:
+                    self._record.add(event)
+            except OSError as error:
+                self._lose_record(error)
+            self._listener(event)
+
+    def warn(self, text: str) -> None:
+        self.emit(events.Notice("warning", text))
+
+    def plan(self, task: str, profiles: Sequence[Profile]) -> Plan:
+        def make() -> Plan:
+            plan = make_plan(profiles, self.machine, self.settings.gpu_share_mib(task))
+            for entry in plan.entries:
+                if isinstance(entry, Skipped):
+                    self.emit(events.Notice("note", f"{task}: {entry}"))
+            return plan
+
+        return self._once(("plan", task, *profiles), make)
+
+    def note_compromises(self, task: str, grant: Grant) -> None:
+        step = grant.step
+        if step.shrinkage:
+            self.warn(f"{task}: its {step.profile.label} profile {step.shrinkage} to fit here")
+        if grant.offer and grant.offer.stand_in:
+            for card in grant.cards:
+                text = f"{card.model} stands in for {grant.offer.resource_type}"
+                if card.own_type != grant.offer.resource_type:
+                    self.emit(events.Notice("note", text))
+
+    def runtime(self, image: str | None) -> Runtime:
+        name = runtime_name(self.settings, image)
+
+        def make() -> Runtime:
+            own = self.ledger.own
+            owner = Owner(self.id, own.file_id if own else "", own.lock_fd if own else None)
+            runtime = open_runtime(
+                name, self.settings, owner, self._many_calls, self.emit, self._cancelled
+            )
+            if runtime.engine_id:
+                self.ledger.set_engine(runtime.engine_id)
+            self._runtimes.append(runtime)
+            return runtime
+
+        return self._once(("runtime", name), make)
+
+    def image(self, reference: str) -> Image | None:
+        """Resolved once, so that all of the run's tasks get the same bytes if the tag moves."""
+
+        def make() -> Image | None:
+            self.check_cancel()
+            if image := self.runtime(reference).resolve(reference):
+                self.emit(events.Pinned(reference, image.digest))
+            return image
+
+        return self._once(("image", reference), make)
+
+    def cache(self) -> "RunCache | None":
+        return None if self.settings.no_cache else self._once("cache", self._open_cache)
+
+    def check_cancel(self) -> None:
+        if self._cancelled.is_set():
+            raise Cancelled
+
+    def stop_calls(self, running_too: bool = True) -> None:
+        """After a failure: end every wait, and let nothing more start."""
+        self._cancelled.set()
+        if running_too:
+            self.supervisor.cancel()
+        self.ledger.cancel()
+
+    def cancel(self) -> None:
+        """At the user's word: also stop hashing and copying. Not safe in a signal handler."""
+        self._abandoned.set()
+        self.stop_calls()
+
+    def close(self, state: events.RunState) -> None:
+        """Call once every call has ended."""
+        state = "cancelled" if state == "failed" and self._abandoned.is_set() else state
+        try:
+            tidy = [runtime.close(thorough=state != "succeeded") for runtime in self._runtimes]
+            self.ledger.close(containers_remain=not all(tidy))
+            if cache := self._made.get("cache"):
+                cache.close(state)
+        finally:
+            self.emit(events.Ended(state, time.monotonic() - self._began))
+            if self._record:
+                self._record.close()
+
+    def _open_cache(self) -> "RunCache | None":
+        from taskberth.cache.files import Unusable, why
+        from taskberth.cache.locations import locate
+        from taskberth.cache.run_cache import RunCache
+        from taskberth.cache.store import Store
+
+        folder = locate(self.settings.cache)
+        try:
+            store = Store(folder)
+        except (OSError, Unusable) as error:
+            self.warn(f"running without the cache in {folder}: {why(error)}")
+            return None
+        cache = RunCache(store, self.settings, self.id, self.emit, self._abandoned)
+        self.emit(events.Notice("note", f"cache: {folder} ({cache.behavior})"))
+        cache.adopt_abandoned()
+        return cache
+
+    def _lose_record(self, error: OSError) -> None:
+        self._record = None
+        folder = self.settings.state_folder
+        self.warn(f"cannot record this run in {folder}: {error.strerror}. Set TASKBERTH_STATE_DIR")
+
+    def _once(self, name: Hashable, make: Callable[[], _Made]) -> _Made:
+        if name not in self._made:
+            with self._making.setdefault(name, threading.Lock()):
+                if name not in self._made:
+                    self._made[name] = make()
+        made: _Made = self._made[name]
+        return made
