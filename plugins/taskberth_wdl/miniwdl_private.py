@@ -1,0 +1,206 @@
+"""Every use of miniwdl's private names. pyproject.toml holds miniwdl to the version they match.
+
+miniwdl's public cache hook comes before it has downloaded or evaluated anything, and a hit there
+gives later tasks other paths than a run would. So the lookup is put where all is evaluated, and a
+hit then takes the same road as a run from its outputs on. Each replacement leaves other backends'
+calls to the original.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import lark
+from WDL import CLI, Env, Expr, Tree, Value, _parser, _util, values_from_json
+from WDL.runtime import config, task, workflow
+from WDL.runtime._stdlib import TaskInputStdLib
+from WDL.runtime.cache import CallCacheAddPaths
+from WDL.runtime.task_container import TaskContainer
+
+Values = Env.Bindings[Value.Base]
+
+VERBOSE_LEVEL: int = _util.VERBOSE_LEVEL
+NOTICE_LEVEL: int = _util.NOTICE_LEVEL
+LOGGING_FORMAT: str = _util.LOGGING_FORMAT
+termination_flag = _util.TerminationSignalFlag
+meta_to_json = Expr._meta_value_to_json
+dedent = Expr.String._dedent
+
+
+class Evaluated(NamedTuple):
+    """A call whose inputs, declarations and runtime section miniwdl has evaluated."""
+
+    task: Tree.Task
+    logger: logging.Logger
+    env: Values
+    stdlib: TaskInputStdLib
+    source_paths: CallCacheAddPaths  # the files beside the WDL that evaluation has looked at
+    overrides: frozenset[str]  # the runtime keys that inputs replace
+
+
+class Hooked(Protocol):
+    def run_attempts(self, evaluated: Evaluated, attempts: Callable[[], object]) -> bool:
+        """Call `attempts`, which is miniwdl's retry loop, or return False for a cache hit."""
+
+    def outputs(self, evaluate: Callable[[], Values]) -> Values: ...
+
+
+Submit = Callable[[config.Loader, str, Callable[[], Any]], "Future[Any] | None"]
+
+
+@functools.cache
+def install(hooked: Callable[[TaskContainer], Hooked | None], submit: Submit) -> None:
+    """`submit` may take over a call from miniwdl's one pool, given the name of the call."""
+    eval_runtime, try_task = task._eval_task_runtime, task._try_task
+    eval_outputs, submit_task = task._eval_task_outputs, workflow._ThreadPools.submit_task
+
+    def note_runtime(
+        cfg: Any,
+        logger: Any,
+        run_id: str,
+        wdl_task: Tree.Task,
+        inputs: Values,
+        container: Any,
+        env: Values,
+        stdlib: Any,
+    ) -> None:
+        eval_runtime(cfg, logger, run_id, wdl_task, inputs, container, env, stdlib)
+        if hooked(container):
+            overrides = frozenset(runtime_overrides(inputs))
+            container.evaluated = Evaluated(
+                wdl_task, logger, env, stdlib, stdlib.cache_add_paths, overrides
+            )
+
+    def try_task_or_hit(
+        cfg: Any, wdl_task: Tree.Task, logger: Any, plugins: Any, container: Any, *rest: Any
+    ) -> Any:
+        attempts = functools.partial(try_task, cfg, wdl_task, logger, plugins, container, *rest)
+        if not (call := hooked(container)):
+            return attempts()
+        if not call.run_attempts(container.evaluated, attempts):
+            container.last_exit_code = 0
+            plugins.send({"command": "", "container": container})  # other plugins expect this step
+        return container
+
+    def outputs_or_hit(
+        logger: Any, run_id: str, wdl_task: Tree.Task, env: Values, container: Any
+    ) -> Values:
+        evaluate = functools.partial(eval_outputs, logger, run_id, wdl_task, env, container)
+        return call.outputs(evaluate) if (call := hooked(container)) else evaluate()
+
+    def submit_call(pools: Any, function: Any, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        if function is task.run_local_task:
+            name = kwargs["run_id"].split("-")[1]  # of "call-NAME-SHARD"
+            if future := submit(cfg, name, functools.partial(function, cfg, *args, **kwargs)):
+                return future
+        return submit_task(pools, function, cfg, *args, **kwargs)  # type: ignore[no-untyped-call]
+
+    task._eval_task_runtime = note_runtime  # type: ignore[assignment]
+    task._try_task = try_task_or_hit  # type: ignore[assignment]
+    task._eval_task_outputs = outputs_or_hit  # type: ignore[assignment]
+    workflow._ThreadPools.submit_task = submit_call  # type: ignore[assignment]
+    scan_plugins_once()
+
+
+def runtime_overrides(inputs: Values) -> dict[str, Value.Base]:
+    sections = (inputs.enter_namespace("runtime"), inputs.enter_namespace("requirements"))
+    return {binding.name: binding.value for section in sections for binding in section}
+
+
+@functools.cache
+def scan_plugins_once() -> None:
+    """miniwdl reads every installed package's entry points for each task, at 2 ms a time."""
+    load_plugins = config.load_plugins
+
+    @functools.lru_cache(maxsize=32)
+    def loaded(cfg: config.Loader, group: str) -> Iterable[tuple[str, Callable[..., Any]]]:
+        return tuple(load_plugins(cfg, group))
+
+    config.load_plugins = loaded
+
+
+def cache_grammars(folder: Path) -> None:
+    """Keep Lark's parse tables on disk: building them takes 0.2 s at every start."""
+
+    class Parsers(dict[tuple[str, str], lark.Lark]):
+        def __contains__(self, key: object) -> bool:
+            return True
+
+        def __missing__(self, key: tuple[str, str]) -> lark.Lark:
+            build = functools.partial(
+                lark.Lark,
+                key[0],
+                start=key[1],
+                parser="lalr",
+                maybe_placeholders=False,
+                propagate_positions=True,
+                lexer_callbacks={"COMMENT": _parser._lark_comments_buffer.append},
+            )
+            # Lark checks the file against its own version and Python's, and rebuilds a torn one.
+            name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+            with contextlib.suppress(OSError):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                return self.setdefault(key, build(cache=str(folder / f"{name}.lark")))
+            return self.setdefault(key, build())
+
+    _parser._lark_cache = Parsers()
+
+
+@contextlib.contextmanager
+def checked_by_value(key: str) -> Iterator[None]:
+    """Type-check only the values in a key's list of maps, letting bare keys and `{}` by."""
+    typecheck = Tree.Task.typecheck
+
+    def by_value(task: Tree.Task, *args: Any, **kwargs: Any) -> None:
+        runtime = task.runtime
+        if isinstance(order := runtime.get(key), Expr.Array):
+            parts = {str(number): part for number, part in enumerate(_checkable_parts(order))}
+            task.runtime = {
+                name: expr for name, expr in runtime.items() if expr is not order
+            } | parts
+        try:
+            typecheck(task, *args, **kwargs)
+        finally:
+            task.runtime = runtime
+
+    Tree.Task.typecheck = by_value  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        Tree.Task.typecheck = typecheck  # type: ignore[method-assign]
+
+
+def _checkable_parts(order: Expr.Array) -> Iterator[Expr.Base]:
+    for profile in order.items:
+        if isinstance(profile, Expr.Map):
+            for key, value in profile.items:
+                yield from (key, value) if isinstance(key, Expr.String) else (value,)
+        else:
+            yield profile
+
+
+@contextlib.contextmanager
+def inputs_file_read_as(given: dict[str, Any]) -> Iterator[None]:
+    """miniwdl would parse JSON with a YAML parser in pure Python, a hundred times slower."""
+    original = CLI.runner_input_json_file
+
+    def from_given(
+        available: Any, namespace: str, file: None, downloadable: Any, root: str
+    ) -> Values:
+        return Value.rewrite_env_paths(
+            values_from_json(given, available, namespace=namespace),
+            lambda path: CLI.validate_input_path(
+                path.value, isinstance(path, Value.Directory), downloadable, root
+            ),
+        )
+
+    CLI.runner_input_json_file = from_given
+    try:
+        yield
+    finally:
+        CLI.runner_input_json_file = original
