@@ -5,6 +5,7 @@ import math
 import msgspec
 
 from taskberth.profiles.accelerators import default_wait_minutes, smallest_instance
+from taskberth.profiles.card_needs import CardNeeds
 from taskberth.units import GIB, MIB_PER_GIB, counted, show_mib, whole_mib
 
 
@@ -15,6 +16,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     memory_mib: int = MIB_PER_GIB
     limits_memory: bool = True  # False where the memory is only booked
     wait_seconds: float | None = None  # None waits without limit
+    card_needs: CardNeeds | None = None
 
     @classmethod
     def listed(
