@@ -1,9 +1,12 @@
 """Caches a command by its declared inputs and outputs. Its standard output is kept and replayed."""
 
 import contextlib
+import errno
 import json
 import os
+import select
 import shutil
+import stat
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -31,26 +34,21 @@ class CommandCache:
             raise UsageError(f"cannot write outputs in {folder}: {error.strerror}") from None
         self._stdout = tempfile.NamedTemporaryFile(prefix="taskberth-", buffering=0)  # noqa: SIM115
         self._stdout_whole = True
+        self._has_stdin = _may_have_stdin()
         self._before: dict[str, object] = {}
 
     def restore(self) -> bool:
         """On a hit, put the outputs in place and print what the command printed."""
-        command = self._command
-        inputs = {
-            os.path.relpath(path, self._folder): Input("path", [os.path.abspath(path)])
-            for path in command.inputs
-        }
-        definition = {
-            "command": json.dumps(list(command.argv)),
-            "outputs": json.dumps(self._outputs),
-            "user": "image" if command.as_image_user else "caller",
-        }
-        hit = self._call.lookup(
-            Identity("exec 1", definition, inputs), self._scratch, self._checked
-        )
+        hit = None
+        if self._has_stdin:
+            self._call.not_cached("it may read its standard input; use --input, and </dev/null")
+        else:
+            hit = self._call.lookup(self._identity(), self._scratch, self._checked)
         if hit:
             for output in self._outputs:
-                self._move_into_place(f"{self._scratch}/files/{output}", f"{self._folder}/{output}")
+                # Through a link in its place, as the command would have written it.
+                target = os.path.realpath(f"{self._folder}/{output}")
+                self._move_into_place(f"{self._scratch}/files/{output}", target)
             with (
                 open(f"{self._scratch}/stdout", "rb") as stored,
                 open(1, "wb", closefd=False) as out,
@@ -59,13 +57,41 @@ class CommandCache:
         shutil.rmtree(self._scratch)  # before the command can see it
         return bool(hit)
 
+    def _identity(self) -> Identity:
+        command = self._command
+        inputs = {
+            os.path.relpath(path, self._folder): Input("path", [os.path.abspath(path)])
+            for path in (*command.inputs, *filter(self._is_local_file, command.argv))
+        }
+        definition = {
+            "command": json.dumps(list(command.argv)),
+            "outputs": json.dumps(self._outputs),
+            "user": "image" if command.as_image_user else "caller",
+        }
+        # The whole current folder is mounted, so a link out of an input may well work.
+        return Identity("exec 1", definition, inputs, follows_links=True)
+
+    def _is_local_file(self, word: str) -> bool:
+        """Such as the script in `python train.py`, which is too easily left out of --input."""
+        path = os.path.abspath(word)
+        return (
+            os.path.isfile(path)
+            and is_within(path, self._folder)
+            and not self._output_holding(os.path.relpath(path, self._folder))
+        )
+
+    def _output_holding(self, name: str) -> str | None:
+        return next((output for output in self._outputs if is_within(name, output)), None)
+
     def _checked(self, stored: Outputs) -> bool:
         files = {file.name for file in stored.files}
-        if "stdout" not in files or not all(
-            f"files/{output}" in {*files, *stored.folders, *stored.links}
-            for output in self._outputs
-        ):
+        names = {*files, *stored.folders, *stored.links}
+        if "stdout" not in files or not names.issuperset(f"files/{o}" for o in self._outputs):
             raise ValueError("an output is missing")
+        for link in stored.links:
+            output = self._output_holding(link.removeprefix("files/"))
+            if not (output and is_within(stored.resolve(link) or "", f"files/{output}")):
+                raise ValueError(f"the link {link[:100]!r} leaves its output")
         return True
 
     def _move_into_place(self, restored: str, target: str) -> None:
@@ -76,20 +102,20 @@ class CommandCache:
                 for name in os.listdir(restored):
                     self._move_into_place(f"{restored}/{name}", f"{target}/{name}")
             elif os.path.lexists(restored):  # else it came with an output that holds it
-                os.replace(restored, target)
+                _replace(restored, target)
         except OSError as error:
             raise UsageError(f"cannot restore {target}: {error.strerror}. Move it away") from None
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[tuple[int, int, int]]:
-        """The command's streams. Its input is empty, since the key could not include it."""
+        """The command's streams. It gets no terminal to read, as the key could not hold that."""
         self._before = self._stamps()
         read_end, write_end = os.pipe()
         copier = threading.Thread(target=self._copy_stdout, args=(read_end,), daemon=True)
         copier.start()
         try:
             with open(os.devnull, "rb") as empty:
-                yield empty.fileno(), write_end, 2
+                yield 0 if self._has_stdin else empty.fileno(), write_end, 2
         finally:
             os.close(write_end)
             copier.join()
@@ -108,6 +134,8 @@ class CommandCache:
                     return
 
     def store(self, at_once: bool) -> None:
+        if self._has_stdin:
+            return
         untouched = [
             path for path, stamp in self._stamps().items() if self._before.get(path) == stamp
         ]
@@ -134,3 +162,29 @@ class CommandCache:
     def __exit__(self, *exception: object) -> None:
         self._stdout.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _replace(source: str, target: str) -> None:
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV or os.path.isdir(target):
+            raise
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(target)
+        shutil.move(source, target)
+
+
+def _may_have_stdin() -> bool:
+    """False for a terminal, and for what is certain to be empty."""
+    try:
+        found = os.fstat(0)
+    except OSError:
+        return False
+    if stat.S_ISREG(found.st_mode):
+        return found.st_size > 0
+    if stat.S_ISCHR(found.st_mode):
+        return not os.isatty(0) and found.st_rdev != os.stat(os.devnull).st_rdev
+    poller = select.poll()
+    poller.register(0, select.POLLIN)
+    return poller.poll(0) != [(0, select.POLLHUP)]  # a pipe with no data and no writer

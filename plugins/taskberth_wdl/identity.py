@@ -9,18 +9,29 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from WDL import Error, Expr, Tree, Value
 from WDL.runtime.task_container import TaskContainer
 
 from taskberth.plugin_api import Identity, Input
 from taskberth_wdl.miniwdl_private import Evaluated, meta_to_json
-from taskberth_wdl.syntax import canonical, canonical_type, descendants, holds_paths, identifiers
+from taskberth_wdl.syntax import (
+    canonical,
+    canonical_type,
+    descendants,
+    holds_paths,
+    identifiers,
+    members_read,
+)
+
+if TYPE_CHECKING:
+    from taskberth_wdl.container import TaskberthContainer
 
 ENGINE = "miniwdl 1.16"
 
-_WRITTEN_BY_MINIWDL = re.compile(r".*/write_/tmp[a-z0-9_]{8}")
+_WRITTEN_NAME = r"write_/tmp[a-z0-9_]{8}"  # of the files that write_lines and its like make
+_WRITTEN_BY_MINIWDL = re.compile(f".*/{_WRITTEN_NAME}")
 # The members of WDL 1.2's `task` that do not follow from the grant.
 _TASK_FACTS = ("name", "id", "container", "meta", "parameter_meta")
 
@@ -34,6 +45,7 @@ def why_not_cached(task: Tree.Task) -> str | None:
 class _Definition(NamedTuple):
     texts: dict[str, str]
     inputs: list[Tree.Decl]
+    private_paths: list[str]  # the other declarations that hold files or folders
     task_facts: list[str]
     function_calls: list[Expr.Base]  # the command's placeholders that could read a file
 
@@ -44,13 +56,13 @@ def _define(task: Tree.Task, container: TaskContainer) -> _Definition:
     used = {n: d for n, d in declared.items() if d.decor.get("env") or holds_paths(d.type)}
     exprs = [task.command, *(decl.expr for decl in task.outputs)]
     exprs += [decl.expr for name, decl in used.items() if name not in is_input]
-    names = set()
     for expr in exprs:  # grows as it goes
         for ident in identifiers(expr) if expr else ():
-            names.add(ident.name)
             if (name := ident.name.partition(".")[0]) in declared and name not in used:
                 used[name] = declared[name]
                 exprs += [] if name in is_input else [declared[name].expr]
+
+    facts = {member for expr in exprs if expr for member in members_read(expr, "task")}
 
     def describe(decls: list[Tree.Decl]) -> list[object]:
         return [
@@ -67,7 +79,7 @@ def _define(task: Tree.Task, container: TaskContainer) -> _Definition:
     parts = {
         "WDL version": task.effective_wdl_version,
         "command": canonical(task.command, not cfg.get_bool("old_command_dedent")),
-        "outputs": [[d.name, canonical_type(d.type), canonical(d.expr)] for d in task.outputs],
+        "outputs": {d.name: [canonical_type(d.type), canonical(d.expr)] for d in task.outputs},
         "declarations": describe(list(used.values())),
         "miniwdl's settings": [
             *(cfg[key] for key in ("command_shell", "command_preamble")),
@@ -75,13 +87,10 @@ def _define(task: Tree.Task, container: TaskContainer) -> _Definition:
         ],
     }
     return _Definition(
-        {name: json.dumps(part) for name, part in parts.items()},
+        {name: json.dumps(part, sort_keys=True) for name, part in parts.items()},
         [used[name] for name in sorted(used) if name in is_input],
-        [
-            f
-            for f in _TASK_FACTS
-            if any(n == "task" or n.split(".")[:2] == ["task", f] for n in names)
-        ],
+        [name for name, decl in used.items() if name not in is_input and holds_paths(decl.type)],
+        [fact for fact in _TASK_FACTS if fact in facts or None in facts],
         [
             part
             for part in task.command.parts
@@ -95,7 +104,7 @@ class CallIdentity:
     def __init__(
         self,
         evaluated: Evaluated,
-        container: TaskContainer,
+        container: "TaskberthContainer",
         how_run: Mapping[str, object],
         definitions: dict[int, Any],
     ) -> None:
@@ -108,6 +117,8 @@ class CallIdentity:
         definition: _Definition = definitions[id(task)]
 
         inputs = {decl.name: self._input(decl) for decl in definition.inputs}
+        if container.on_host:
+            inputs |= self._host_files(definition)
         runtime = container.runtime_values
         texts = definition.texts | {
             "returnCodes": json.dumps(runtime.get("returnCodes", 0)),
@@ -123,7 +134,9 @@ class CallIdentity:
             inputs[f"./{name}"] = (
                 Input("present", [path.rstrip("/")]) if exists else Input("absent")
             )
-        self.identity = Identity(ENGINE, texts, inputs)
+        # miniwdl's copy of an input folder holds what its links lead to.
+        follows_links = bool(how_run["writable inputs"])
+        self.identity = Identity(ENGINE, texts, inputs, follows_links, _WRITTEN_NAME)
         self.input_paths = [path for given in inputs.values() for path in given.paths]
 
     def missed_a_source_file(self) -> bool:
@@ -140,6 +153,23 @@ class CallIdentity:
             with contextlib.suppress(Error.RuntimeError):
                 placeholder.eval(env, self._evaluated.stdlib)
         container.input_path_map, container.input_path_map_rev = mounted
+
+    def _host_files(self, definition: _Definition) -> dict[str, Input]:
+        """A path written in the task is one in its image, or with no container one on the host."""
+        found: list[str] = []
+
+        def note(path: Value.File | Value.Directory) -> str:
+            found.append(path.value)
+            return str(path.value)
+
+        for name in (*(decl.name for decl in definition.inputs), *definition.private_paths):
+            Value.rewrite_paths(self._evaluated.env[name], note)
+        own = f"{self._container.container_dir}/"
+        return {
+            path: Input("present", [path]) if os.path.exists(path) else Input("absent")
+            for path in sorted(found)
+            if os.path.isabs(path) and not path.startswith(own)
+        }
 
     def _input(self, decl: Tree.Decl) -> Input:
         paths: list[str] = []

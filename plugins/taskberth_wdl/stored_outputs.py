@@ -15,6 +15,9 @@ from WDL.runtime.task_container import TaskContainer
 from taskberth.plugin_api import Outputs
 from taskberth_wdl.miniwdl_private import Values
 
+_STREAMS = ("stdout.txt", "stderr.txt")
+_FOLDERS = ("work", "write_", "from_inputs")
+
 
 def encode_outputs(
     outputs: Values, container: TaskContainer, input_paths: Sequence[str]
@@ -23,10 +26,8 @@ def encode_outputs(
     paths: dict[str, str] = {}
     input_numbers = {path: number for number, path in enumerate(input_paths)}
     work, written = container.host_work_dir(), f"{container.host_dir}/write_"
-    streams: dict[str, str] = {
-        container.host_stdout_txt(): "stdout.txt",
-        container.host_stderr_txt(): "stderr.txt",
-    }
+    stream_paths = container.host_stdout_txt(), container.host_stderr_txt()
+    streams = dict(zip(stream_paths, _STREAMS, strict=True))
 
     def name_of(path: str) -> str:
         if path in streams:
@@ -60,15 +61,22 @@ def decode_outputs(
 ) -> Values:
     """Raises ValueError unless the values fit the task, and name only files of the entry."""
     names = {"file": {file.name for file in stored.files}, "folder": set(stored.folders)}
-    below_link = tuple(f"{link}/" for link in stored.links)
+    # Anything else could stand in the way of miniwdl's own files, such as outputs.json.
+    for kind, listed in (*names.items(), ("link", stored.links)):
+        for name in listed:
+            top, slash, _ = name.partition("/")
+            if top not in (_STREAMS if kind == "file" and not slash else _FOLDERS):
+                raise ValueError(f"{name[:100]!r} is not among a task's outputs")
 
     def path_of(kind: str, data: dict[str, Any]) -> str:
         if "input" in data:
-            return input_paths[int(data["input"])]
+            path = input_paths[data["input"]]
+            if os.path.isdir(path) != (kind == "folder"):
+                raise ValueError(f"its input {path} is not a {kind}")
+            return path
         name = data[kind]
-        through_link = f"{name}/".startswith(below_link) and ".." not in name.split("/")
-        if name not in names[kind] and not through_link:
-            raise ValueError(f"it has no {kind} {name!r}")
+        if name != os.path.normpath(name).lstrip("/") or stored.resolve(name) not in names[kind]:
+            raise ValueError(f"it has no {kind} {name[:100]!r}")
         return f"{task_dir}/{name}"
 
     def decode(wanted: Type.Base, data: Any) -> Value.Base:
@@ -79,7 +87,7 @@ def decode_outputs(
                 return Value.File(path_of("file", data))
             case Type.Directory(), dict():
                 return Value.Directory(path_of("folder", data))
-            case Type.Array(item_type=item_type), list():
+            case Type.Array(item_type=item_type, nonempty=nonempty), list() if data or not nonempty:
                 return Value.Array(item_type, [decode(item_type, item) for item in data])
             case Type.Map(item_type=types), list():
                 return Value.Map(
@@ -95,8 +103,10 @@ def decode_outputs(
                 return Value.Float(float(text))
             # By the JSON's kind: miniwdl lets a Map[String, String] hold numbers.
             case (
-                Type.String() | Type.Int() | Type.Float() | Type.Boolean(),
-                str() | int() | float(),
+                (Type.String(), str() | int() | float())
+                | (Type.Float(), int() | float())
+                | (Type.Int(), int())
+                | (Type.Boolean(), bool())
             ):
                 return Value.from_json(Type.Any(), data)
         raise ValueError(f"a value is not a {wanted}")

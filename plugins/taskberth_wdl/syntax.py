@@ -20,14 +20,34 @@ def identifiers(expr: Expr.Base) -> Iterator[Expr.Ident]:
     return (node for node in descendants(expr) if isinstance(node, Expr.Ident))
 
 
+def members_read(expr: Expr.Base, name: str) -> Iterator[str | None]:
+    """Each member of a named struct that an expression reads; None where it takes the whole."""
+
+    def is_the_struct(node: Expr.Base) -> bool:
+        while isinstance(node, Expr.Get) and not node.member:
+            node = node.expr
+        return isinstance(node, Expr.Ident) and node.name == name
+
+    if is_the_struct(expr):
+        yield None
+    elif isinstance(expr, Expr.Get) and is_the_struct(expr.expr):
+        yield expr.member
+    else:
+        for child in expr.children:
+            if isinstance(child, Expr.Base):
+                yield from members_read(child, name)
+
+
 def canonical(expr: object, dedent_command: bool = True) -> object:
     if not isinstance(expr, Expr.Base):
         return expr
     children: list[object] = list(expr.children)
     if isinstance(expr, Expr.TaskCommand) and dedent_command:
         children = dedent(expr.parts)
-    elif isinstance(expr, Expr.String):
+    elif isinstance(expr, Expr.TaskCommand):
         children = list(expr.parts)
+    elif isinstance(expr, Expr.String):
+        children = list(expr.parts[1:-1])  # without its quotes
     elif isinstance(expr, Expr.Struct):
         children = [*expr.members, canonical_type(expr.type), *children]
     attributes = [getattr(expr, name, None) for name in _MEANINGFUL_ATTRIBUTES]

@@ -9,7 +9,8 @@ import msgspec
 from taskberth.cache.files import SMALL_FILE_BYTES, Unusable, why
 from taskberth.cache.key import Identity, key_of, key_parts, with_grant
 from taskberth.cache.manifest import Manifest, Outputs
-from taskberth.cache.outputs import changed_outputs, collect, restore
+from taskberth.cache.outputs import collect, restore
+from taskberth.cache.recheck import changed_outputs
 from taskberth.cache.run_cache import RunCache
 from taskberth.cache.store import check_room
 from taskberth.cache.trees import Contents, contents_of
@@ -33,7 +34,8 @@ class CachedCall:
         image: Image | None,
     ) -> None:
         self._cache, self._task, self._call = cache, task, call
-        self._identity, self._on_host = identity, image is None
+        self._identity = identity
+        self._follows_links = identity.follows_links or image is None
         if image:
             tools = "image", image.digest
         elif file := cache.settings.environment:
@@ -57,7 +59,7 @@ class CachedCall:
                     continue
                 result = decode(entry)
                 if entry.size > SMALL_FILE_BYTES:
-                    check_room(into, entry.files, keep_free=False)
+                    check_room(into, entry.size, keep_free=False)
                 restore(
                     entry, cache.store.root, into, cache.digests, cache.settings.cache_hardlinks
                 )
@@ -103,12 +105,12 @@ class CachedCall:
             if contents != self._contents[name]:
                 raise Unusable(f"input `{name}` changed while the task ran")
         outputs, sources = collect(paths, other_outputs, cache.digests)
-        if cache.settings.recheck and (stored := self._stored(shape)):
-            changes = tuple(changed_outputs(stored, outputs))
-            cache.emit(events.Rechecked(self._call, self._task, changes))
-            return
         for file in outputs.files:
             cache.digests.vouch(sources[file.name], file.digest, file.size)
+        if cache.settings.recheck and (stored := self._stored(shape)):
+            changes = tuple(changed_outputs(stored, outputs, self._identity.random_names))
+            cache.emit(events.Rechecked(self._call, self._task, changes))
+            return
         parts = with_grant(self._parts, shape)
         entry = Manifest(
             **msgspec.structs.asdict(outputs),
@@ -131,7 +133,7 @@ class CachedCall:
 
     def _read_inputs(self) -> dict[str, Contents]:
         return {
-            name: contents_of(given.paths, self._cache.digests, self._on_host)
+            name: contents_of(given.paths, self._cache.digests, self._follows_links)
             for name, given in self._identity.inputs.items()
             if given.paths
         }

@@ -40,6 +40,7 @@ class Digests:
         self._memo = DigestMemo(state_folder)
         self._emit, self._cancelled = emit, cancelled
         self._vouched: dict[tuple[int, int, int, int], Digest] = {}
+        self._changed_at: dict[tuple[int, int, int, int], int] = {}
         self._reading: dict[tuple[int, int], threading.Lock] = {}
 
     def check_cancel(self) -> None:
@@ -62,7 +63,8 @@ class Digests:
     def vouch(self, path: str, digest: Digest, size: int) -> None:
         """Remember, for this run, a large output that nothing is writing to.
 
-        The usual memory would not do: the file is too new, and engines chmod their outputs.
+        The usual memory would not do: the file is too new, and engines chmod their outputs. That
+        is over when a later task first asks, so the change time is watched from then on.
         """
         if size <= SMALL_FILE_BYTES:
             return
@@ -75,12 +77,15 @@ class Digests:
             # Past that tick, any write shows in the time, if the file system keeps it finely.
             if to_next_tick <= 0 and found.st_mtime_ns % 10**7:
                 self._vouched[signature(found)] = digest
+                self._changed_at.pop(signature(found), None)
 
     def close(self) -> None:
         self._memo.close()
 
     def _remembered(self, found: os.stat_result) -> Digest | None:
-        if digest := self._vouched.get(signature(found)):
+        if (digest := self._vouched.get(file := signature(found))) and (
+            self._changed_at.setdefault(file, found.st_ctime_ns) == found.st_ctime_ns
+        ):
             return digest
         return self._memo.get(found) if _unsettled_ns(found) <= 0 else None
 

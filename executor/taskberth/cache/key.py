@@ -29,6 +29,8 @@ class Identity(msgspec.Struct, frozen=True):
     engine: str  # with the range of versions that behave alike
     definition: Mapping[str, str]  # canonical texts, by the name that a miss will give them
     inputs: Mapping[str, Input]
+    follows_links: bool = False  # the task gets what links that leave an input folder lead to
+    random_names: str = ""  # a pattern for output names that the engine, not the task, makes up
 
 
 def key_parts(
@@ -41,7 +43,8 @@ def key_parts(
         shown = not given.secret and len(given.value) <= _LONGEST_VALUE_SHOWN
         parts[f"input {name}"] = given.value if shown else _hidden(given.value)
     parts |= {f"content {name}": f"blake3:{digest}" for name, digest in contents.items()}
-    return parts | {f"variable {name}": _hidden(value) for name, value in env.items()}
+    parts |= {f"variable {name}": _hidden(value) for name, value in env.items()}
+    return {_as_json_text(name): _as_json_text(value) for name, value in parts.items()}
 
 
 def with_grant(parts: KeyParts, shape: Shape) -> KeyParts:
@@ -86,6 +89,15 @@ def differences(old: KeyParts, new: KeyParts) -> list[str]:
 
 def _hidden(text: str) -> str:
     return f"blake3:{digest_of(text)}"
+
+
+def _as_json_text(text: str) -> str:
+    """JSON cannot hold a file name that is not UTF-8."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return f"{ascii(text)[1:-1]} ({_hidden(text)})"
+    return text
 
 
 def _shortened(value: str) -> str:

@@ -3,11 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
-from taskberth.cache.files import Unusable, read_bounded
+from taskberth.cache.files import Unusable, read_bounded, why
 from taskberth.errors import UsageError
 from taskberth.settings import CacheBehavior, user_folder
 
@@ -24,7 +24,7 @@ class CacheConfig(_Versioned, frozen=True, kw_only=True, rename="camel"):
     """cache.json, inside the cache, so that it moves with it."""
 
     behavior: CacheBehavior = "on-failure"
-    max_bytes: int | None = None
+    max_bytes: Annotated[int, msgspec.Meta(ge=0)] | None = None
     shared: bool = False
 
 
@@ -35,7 +35,7 @@ class _Registration(_Versioned, frozen=True, kw_only=True):
 
 
 def locate(cache: str | None) -> Path:
-    """A name made by `cache create` wins. Anything else is a folder."""
+    """A name made by `cache create` wins. Anything else is a folder. Raises Unusable."""
     name = cache or DEFAULT_NAME
     if _NAME.fullmatch(name):
         try:
@@ -43,7 +43,7 @@ def locate(cache: str | None) -> Path:
         except FileNotFoundError:
             pass
         except (OSError, Unusable) as error:
-            raise UsageError(f"cannot look up the cache {name}: {error}. Create it again") from None
+            raise Unusable(f"cannot look up the name {name}: {why(error)}") from None
     return user_folder("cache") / "calls" if name == DEFAULT_NAME else Path(name).absolute()
 
 
@@ -66,7 +66,7 @@ def create(name: str, location: Path | None, group: str | None, **changes: objec
         raise UsageError(f"{name!r} cannot name a cache; use letters, digits, and . _ -")
     known = name in names()
     folder = location or (locate(name) if known else user_folder("cache") / "named" / name)
-    folder = folder.expanduser().absolute()
+    folder = Path(os.path.expanduser(folder)).absolute()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         before = read_config(folder)
@@ -77,7 +77,7 @@ def create(name: str, location: Path | None, group: str | None, **changes: objec
         if config != before or not (folder / "cache.json").exists():
             _write(folder / "cache.json", config, 0o660 if config.shared else 0o600)
         _write(_registration_path(name), _Registration(location=str(folder)), 0o644)
-    except (OSError, Unusable, UnicodeEncodeError) as error:
+    except (OSError, Unusable, UnicodeEncodeError, OverflowError) as error:
         raise UsageError(f"cannot create the cache in {folder}: {error}") from None
     return folder
 

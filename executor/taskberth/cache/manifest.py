@@ -15,6 +15,7 @@ from taskberth.units import MIB
 
 MAX_MANIFEST_BYTES = 64 * MIB  # room for about 250,000 files
 
+_MOST_LINKS_IN_A_PATH, _LONGEST_PATH = 40, 4096  # the kernel's own limits
 _Hex = msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 _CHECKSUM_START, _CHECKSUM_END = b'{"checksum":"', b'",'
@@ -34,6 +35,28 @@ class Outputs(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     folders: list[str]
     links: dict[str, str]
     other_outputs: dict[str, Any]  # the engine's values, which refer to files by name
+
+    def resolve(self, name: str) -> str | None:
+        """Where a name leads through the links, as the kernel will take it; None if outside."""
+        here: list[str] = []
+        ahead = name.split("/")
+        for _ in range(_MOST_LINKS_IN_A_PATH):
+            for position, step in enumerate(ahead):
+                if step == "..":
+                    # The folder that outputs are restored to holds other things too.
+                    if len(here) <= 1:
+                        return None
+                    here.pop()
+                elif step not in ("", "."):
+                    if (target := self.links.get("/".join([*here, step]))) is not None:
+                        if not here or target.startswith("/"):
+                            return None
+                        ahead = [*target.split("/"), *ahead[position + 1 :]]
+                        break
+                    here.append(step)
+            else:
+                return "/".join(here)
+        return None
 
 
 class Manifest(Outputs, frozen=True, kw_only=True, rename="camel"):
@@ -97,34 +120,12 @@ def check_names(outputs: Outputs) -> None:
         raise Unusable("it names a file twice")
     for name in (*leaves, *outputs.folders):
         steps = name.split("/")
-        if len(name) > 4096 or "\0" in name or not {"", ".", ".."}.isdisjoint(steps):
+        if len(name) > _LONGEST_PATH or "\0" in name or not {"", ".", ".."}.isdisjoint(steps):
             raise Unusable(f"it names {name[:100]!r}, which is not a path below its folder")
         parent = name
         while parent := posixpath.dirname(parent):
             if parent in taken:
                 raise Unusable(f"it names {name[:100]!r}, which is below a file or link")
     for name, target in outputs.links.items():
-        if not _stays_inside(name, target, outputs.links):
+        if not 0 < len(target) <= _LONGEST_PATH or "\0" in target or not outputs.resolve(name):
             raise Unusable(f"its link {name[:100]!r} leads outside its outputs")
-
-
-def _stays_inside(name: str, target: str, links: dict[str, str]) -> bool:
-    """Resolves the link as the kernel will, through the other links."""
-    here, ahead = name.split("/")[:-1], [target]
-    for _ in range(40):  # the kernel's own limit
-        if not ahead[0] or ahead[0].startswith("/") or "\0" in ahead[0] or len(ahead[0]) > 4096:
-            return False
-        steps = "/".join(ahead).split("/")
-        for position, step in enumerate(steps):
-            if step == "..":
-                if len(here) <= 1:  # the folder that outputs are restored to holds other things too
-                    return False
-                here.pop()
-            elif step not in ("", "."):
-                if (through := links.get("/".join([*here, step]))) is not None:
-                    ahead = [through, *steps[position + 1 :]]
-                    break
-                here.append(step)
-        else:
-            return "/" in name
-    return False

@@ -8,6 +8,7 @@ helps to explain a miss, so it may be stale, damaged or gone.
 import contextlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Container
 
 from taskberth.cache.files import Unusable, digest_of, open_regular, write_all
@@ -17,6 +18,7 @@ from taskberth.cache.store import Store
 
 _LINE = re.compile(rb"^1 ([0-9a-f]{64}) ([0-9a-f]{12}) ([0-9a-f]{12})\n", re.MULTILINE)
 _TAIL_BYTES = 1 << 18  # the latest 2,800 entries of a task
+_COMPARED_PER_HINT = 4
 
 
 class Nearest:
@@ -24,15 +26,15 @@ class Nearest:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._by_task: dict[str, dict[bytes, bytes]] = {}
+        self._by_task: dict[str, dict[bytes, list[str]]] = {}
+        self._parts: dict[str, KeyParts | None] = {}
 
     def add(self, entry: Manifest) -> None:
         line = b"1 %s %s %s\n" % (entry.key.encode(), _inputs(entry.key_parts), _short(entry.call))
         with contextlib.suppress(OSError, Unusable):
             fd = self._store.open_for_writing(f"index/{digest_of(entry.task)}", os.O_APPEND)
             try:
-                if os.fstat(fd).st_nlink == 1:  # or it is also some file outside the cache
-                    write_all(fd, line)
+                write_all(fd, line)
             finally:
                 os.close(fd)
 
@@ -42,20 +44,31 @@ class Nearest:
             self._by_task[task] = self._latest_by_hint(task)
         latest = self._by_task[task]
         hints = (_inputs(choices[0]), _short(call), b"")
-        found = []
-        for key in dict.fromkeys(latest[hint].decode() for hint in hints if hint in latest):
-            with contextlib.suppress(OSError, Unusable):
-                if entry := self._store.read(key):
-                    found += [(key, differences(entry.key_parts, parts)) for parts in choices]
+        keys = (key for hint in hints for key in reversed(latest.get(hint, [])))
+        found = [
+            (key, differences(stored, parts))
+            for key in dict.fromkeys(keys)
+            if (stored := self._parts_of(key))
+            for parts in choices
+        ]
         return min((pair for pair in found if pair[1]), key=lambda pair: len(pair[1]), default=None)
 
-    def _latest_by_hint(self, task: str) -> dict[bytes, bytes]:
-        latest = {}
-        for key, inputs, call in _LINE.findall(
-            _tail(f"{self._store.root}/index/{digest_of(task)}")
-        ):
-            latest[inputs] = latest[call] = latest[b""] = key
-        return latest
+    def _parts_of(self, key: str) -> KeyParts | None:
+        if key not in self._parts:
+            try:
+                entry = self._store.read(key)
+            except (OSError, Unusable):
+                entry = None
+            self._parts[key] = entry.key_parts if entry else None
+        return self._parts[key]
+
+    def _latest_by_hint(self, task: str) -> dict[bytes, list[str]]:
+        keys = defaultdict(list)
+        lines = _LINE.findall(_tail(f"{self._store.root}/index/{digest_of(task)}"))
+        for key, inputs, call in lines:
+            for hint in (inputs, call, b""):
+                keys[hint].append(key.decode())
+        return {hint: all_keys[-_COMPARED_PER_HINT:] for hint, all_keys in keys.items()}
 
 
 def trim_index(store: Store, kept_keys: Container[str]) -> None:

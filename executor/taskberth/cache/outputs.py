@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ def collect(
     files: dict[str, Node] = {}
     folders: dict[str, None] = {}
     links: dict[str, str] = {}
+    live_links = []
     for name, top in sorted(paths.items()):
         if not folders.keys().isdisjoint(_parents(name)):
             continue  # it comes with the folder that holds it
@@ -30,6 +32,7 @@ def collect(
                 raise Unusable(f"the link {node.path} leads outside its output")
             else:
                 links[name + node.name] = os.readlink(node.path)
+                live_links += [name + node.name] if os.path.exists(node.path) else []
     found = digests.of_files([(node.path, node.found) for node in files.values()])
     stored = [
         StoredFile(name, blob_path(digest), digest, node.found.st_size, node.executable)
@@ -37,6 +40,9 @@ def collect(
     ]
     outputs = Outputs(files=stored, folders=list(folders), links=links, other_outputs=other_outputs)
     check_names(outputs)
+    for name in live_links:
+        if (target := outputs.resolve(name)) not in files and target not in folders:
+            raise Unusable(f"the link {name} passes through a path that is not an output")
     return outputs, {name: node.path for name, node in files.items()}
 
 
@@ -64,7 +70,7 @@ def restore(outputs: Outputs, cache: str, into: str, digests: Digests, hardlinks
             try:
                 if hardlinks and not file.executable and _link(source, target):
                     on_failure(os.unlink, target)
-                    whole = not os.path.islink(target) and digests.of_file(target) == file.digest
+                    whole = digests.of_file(target) == file.digest
                 else:
                     mode = 0o777 if file.executable else 0o666
                     fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
@@ -86,25 +92,6 @@ def restore(outputs: Outputs, cache: str, into: str, digests: Digests, hardlinks
         undo.pop_all()
 
 
-def changed_outputs(stored: Outputs, fresh: Outputs) -> list[str]:
-    """How a rerun's outputs differ from the stored ones."""
-
-    def by_name(outputs: Outputs) -> dict[str, object]:
-        return {
-            **{f"file {file.name}": (file.digest, file.executable) for file in outputs.files},
-            **{f"folder {name}": True for name in outputs.folders},
-            **{f"link {name}": target for name, target in outputs.links.items()},
-            **{f"output `{name}`": [value] for name, value in outputs.other_outputs.items()},
-        }
-
-    old, new = by_name(stored), by_name(fresh)
-    return [
-        f"{name} {'is new' if name not in old else 'is gone' if name not in new else 'differs'}"
-        for name in dict.fromkeys([*old, *new])
-        if old.get(name) != new.get(name)
-    ]
-
-
 def _parents(name: str) -> list[str]:
     steps = name.split("/")
     return ["/".join(steps[:depth]) for depth in range(1, len(steps))]
@@ -112,6 +99,9 @@ def _parents(name: str) -> list[str]:
 
 def _link(source: str, target: str) -> bool:
     try:
+        # A run that holds a link to it may have made it executable.
+        if not stat.S_ISREG(mode := os.lstat(source).st_mode) or mode & 0o111:
+            return False
         os.link(source, target, follow_symlinks=False)
     except OSError:  # another file system, or another user's file
         return False

@@ -9,6 +9,7 @@ from taskberth.cache import journal, upkeep
 from taskberth.cache.digests import Digests
 from taskberth.cache.files import Unusable, why
 from taskberth.cache.journal import JOURNAL_VERSION, Finished, Journal
+from taskberth.cache.locations import locate
 from taskberth.cache.manifest import Manifest
 from taskberth.cache.nearest import Nearest
 from taskberth.cache.store import Store
@@ -36,6 +37,25 @@ class RunCache:
         self._journal: Journal | None = None
         self._journal_failed = self._grew = False
 
+    @classmethod
+    def open(
+        cls,
+        settings: Settings,
+        run: str,
+        emit: Callable[[events.Event], None],
+        cancelled: threading.Event,
+    ) -> "RunCache | None":
+        """The chosen cache, with stopped runs' tasks adopted; or None, after a warning."""
+        try:
+            store = Store(locate(settings.cache))
+        except (OSError, Unusable) as error:
+            emit(events.Notice("warning", f"running without the cache: {why(error)}"))
+            return None
+        cache = cls(store, settings, run, emit, cancelled)
+        emit(events.Notice("note", f"cache: {store.root} ({cache.behavior})"))
+        cache.adopt_abandoned()
+        return cache
+
     def adopt_abandoned(self) -> None:
         adopted = 0
         try:
@@ -62,6 +82,7 @@ class RunCache:
                     self._journal.add(finished)
             except UnicodeEncodeError:
                 self._finished.pop()
+                raise Unusable("a name or value is not UTF-8") from None
             except (OSError, Unusable) as error:
                 self._journal_failed = True
                 self._warn(

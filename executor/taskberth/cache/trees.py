@@ -51,18 +51,25 @@ class Contents(NamedTuple):
     stamps: Digest  # differs after a write, even one that was undone
 
 
-def contents_of(paths: Sequence[str], digests: Digests, on_host: bool) -> Contents:
+def contents_of(paths: Sequence[str], digests: Digests, follow_links: bool) -> Contents:
     """All that a task can read from these files and folders, but for their own names and times."""
     nodes: list[Node] = []
-    tops, followed = list(paths), set()
-    for top in tops:
+    tops = list(paths)
+    followed: dict[str, int] = {}
+    leads_to: dict[str, str] = {}  # a link's own text does not say, if it passes through others
+    for top in tops:  # grows as it goes
+        digests.check_cancel()
         nodes += (tree := list(walk(top)))
-        # Outside a container, a task can read through a link that leaves its input.
-        for link in (node.path for node in tree if node.is_link and on_host):
-            target = os.path.realpath(link)
-            if target not in followed and os.path.exists(target) and leads_outside(link, top):
-                followed.add(target)
+        for link in (node.path for node in tree if node.is_link and follow_links):
+            if not os.path.exists(target := os.path.realpath(link)):
+                continue
+            if not leads_outside(link, top):
+                leads_to[link] = "./" + os.path.relpath(target, os.path.realpath(top))
+                continue
+            if target not in followed:
+                followed[target] = len(tops)
                 tops.append(target)
+            leads_to[link] = f"tree {followed[target]}"
     of_file = iter(digests.of_files([(node.path, node.found) for node in nodes if node.is_file]))
     described = []
     for node in nodes:
@@ -70,6 +77,6 @@ def contents_of(paths: Sequence[str], digests: Digests, on_host: bool) -> Conten
             what = f"{'program' if node.executable else 'file'} {next(of_file)}"
         else:
             what = f"link {os.readlink(node.path)}" if node.is_link else "folder"
-        described += [node.name, what]
+        described += [node.name, what, leads_to.get(node.path, "")]
     stamps = str([signature(node.found) for node in nodes])
     return Contents(digest_of("\0".join(described)), digest_of(stamps))

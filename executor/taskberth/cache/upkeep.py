@@ -10,11 +10,11 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
-from taskberth.cache.files import Unusable
+from taskberth.cache.files import Unusable, why
 from taskberth.cache.key import FORMAT_VERSION
 from taskberth.cache.manifest import OtherVersion, StoredFile
 from taskberth.cache.nearest import trim_index
@@ -47,9 +47,10 @@ class Pruned(msgspec.Struct):
     freed_bytes: int
 
 
-def scan(store: Store, but: Container[str] = ()) -> Iterator[Scanned]:
+def scan(store: Store, known: Mapping[str, Scanned] | None = None) -> Iterator[Scanned]:
+    """Passes over known entries, unless they have been used or stored again since."""
     for key, found in _stored(store, "entries", ".json"):
-        if key in but:
+        if known and key in known and known[key].listed.last_used == found.st_mtime:
             continue
         listed, files = Listed(key=key, last_used=found.st_mtime), []
         try:
@@ -61,7 +62,7 @@ def scan(store: Store, but: Container[str] = ()) -> Iterator[Scanned]:
         except OtherVersion as other:
             listed.version, listed.problem = other.version, str(other)
         except (OSError, Unusable) as error:
-            listed.problem = str(error)
+            listed.problem = why(error)
         yield Scanned(listed, files, found.st_size)
 
 
@@ -125,7 +126,7 @@ def prune(
     return Pruned([scanned.listed for scanned in dropped.values()], freed)
 
 
-def _remove_blobs(store: Store, unused: list[str], known_keys: Container[str]) -> None:
+def _remove_blobs(store: Store, unused: list[str], known: Mapping[str, Scanned]) -> None:
     aside = {digest: f"{store.root}/tmp/{os.urandom(16).hex()}" for digest in unused}
     if not aside:
         return
@@ -133,7 +134,7 @@ def _remove_blobs(store: Store, unused: list[str], known_keys: Container[str]) -
     for digest, path in aside.items():
         with contextlib.suppress(FileNotFoundError):
             os.rename(store.blob(digest), path)
-    needed = {digest for scanned in scan(store, but=known_keys) for digest in _digests(scanned)}
+    needed = {digest for scanned in scan(store, known) for digest in _digests(scanned)}
     for digest, path in aside.items():
         with contextlib.suppress(FileNotFoundError):
             if digest in needed:

@@ -2,7 +2,7 @@
 
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
@@ -12,13 +12,12 @@ from taskberth.cache.files import Unusable, why
 from taskberth.cache.key import FORMAT_VERSION
 from taskberth.cache.store import Store
 from taskberth.cli import options
-from taskberth.cli.output import print_json, print_table
+from taskberth.cli.cache_tables import print_caches, print_entries, print_entry, print_outcomes
 from taskberth.errors import UsageError
 from taskberth.runs.cache_outcomes import cache_outcomes
 from taskberth.runs.record import find_record
-from taskberth.runs.wording import printable
 from taskberth.settings import parse_behavior
-from taskberth.units import counted, parse_bytes, parse_seconds, show_bytes, show_seconds
+from taskberth.units import counted, parse_bytes, parse_seconds, show_bytes
 
 _Parsed = TypeVar("_Parsed")
 _TASK_HELP = "only tasks whose name matches, as in 'align*'"
@@ -107,65 +106,20 @@ def _create(arguments: Namespace) -> int:
         behavior=_parsed(arguments, "behavior", parse_behavior),
         max_bytes=_parsed(arguments, "max_size", _size_limit),
     )
-    return _print_caches([arguments.name], arguments.json)
-
-
-def _print_caches(names: Sequence[str], as_json: bool) -> int:
-    folders = {name: locations.locate(name) for name in names}
-    caches = [
-        (name, str(folder), locations.read_config(folder)) for name, folder in folders.items()
-    ]
-    if as_json:
-        print_json({"caches": [{"name": n, "location": f, "config": c} for n, f, c in caches]})
-        return 0
-    rows = [
-        (
-            name,
-            c.behavior,
-            show_bytes(c.max_bytes) if c.max_bytes else "-",
-            "yes" if c.shared else "no",
-            folder,
-        )
-        for name, folder, c in caches
-    ]
-    print_table(["cache", "behavior", "size limit", "shared", "location"], rows)
+    print_caches([arguments.name], arguments.json)
     return 0
 
 
 def _list(arguments: Namespace) -> int:
     if arguments.caches:
-        return _print_caches(locations.names(), arguments.json)
+        print_caches(locations.names(), arguments.json)
+        return 0
     store = _store(arguments)
     entries = [s.listed for s in upkeep.scan(store) if fnmatchcase(s.listed.task, arguments.task)]
     total = show_bytes(sum(entry.size for entry in entries))
     closing = f"{counted(len(entries), 'entry')} with {total} of outputs, in {store.root}"
-    _print_entries(entries, arguments.json, closing, location=store.root)
+    print_entries(entries, arguments.json, closing, location=store.root)
     return 0
-
-
-def _print_entries(
-    entries: list[upkeep.Listed], as_json: bool, closing: str, **more_json: object
-) -> None:
-    entries.sort(key=lambda entry: entry.last_used)
-    if as_json:
-        print_json({"entries": entries, **more_json})
-        return
-    rows = [
-        (
-            entry.key[:12],
-            entry.task or "-",
-            entry.resource_type or "-",
-            show_seconds(entry.seconds),
-            show_bytes(entry.size),
-            f"{show_seconds(time.time() - entry.last_used)} ago",
-            entry.problem or "",
-        )
-        for entry in entries
-    ]
-    if rows:
-        problem = "problem" if any(entry.problem for entry in entries) else ""
-        print_table(["key", "task", "ran on", "took", "size", "last used", problem], rows)
-    print(printable(closing))
 
 
 def _show(arguments: Namespace) -> int:
@@ -174,18 +128,7 @@ def _show(arguments: Namespace) -> int:
     if len(keys) != 1 or not (entry := store.read(keys[0])):
         found = f"{len(keys)} entries have" if len(keys) > 1 else "no entry has"
         raise UsageError(f"{found} a key that starts {arguments.key}; see `taskberth cache list`")
-    if arguments.json:
-        print_json(entry)
-        return 0
-    made = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.created))
-    print(printable(f"{entry.key}: task {entry.task}, made by {entry.call} of run {entry.run}"))
-    print(f"at {made}, in {show_seconds(entry.seconds)}\n")
-    print_table(["key part", "value"], entry.key_parts.items())
-    print()
-    print_table(["output", "value"], [(n, str(v)[:100]) for n, v in entry.other_outputs.items()])
-    print()
-    files = [(file.name, show_bytes(file.size), file.path) for file in entry.files]
-    print_table(["file", "size", "stored as"], files)
+    print_entry(entry, arguments.json)
     return 0
 
 
@@ -199,17 +142,7 @@ def _why(arguments: Namespace) -> int:
         ]
         if not outcomes:
             raise UsageError(f"no task of run {record.stem} matches {pattern!r}; it had: {tasks}")
-    if arguments.json:
-        print_json({"run": record.stem, "calls": outcomes})
-    elif not outcomes:
-        print(f"run {record.stem} did not consult a cache")
-    else:
-        rows = []
-        for outcome in outcomes:
-            first, *rest = outcome.reasons or [""]
-            rows.append((outcome.call, outcome.outcome, (outcome.entry or "-")[:12], first))
-            rows += [("", "", "", reason) for reason in rest]
-        print_table(["call", "outcome", "entry", "why"], rows)
+    print_outcomes(record.stem, outcomes, arguments.json)
     return 0
 
 
@@ -219,7 +152,7 @@ def _verify(arguments: Namespace) -> int:
     closing = f"{counted(len(entries), 'entry')} read, {len(damaged)} damaged"
     if damaged:
         closing += ". Those are misses; delete them with `taskberth cache prune --damaged`"
-    _print_entries(damaged, arguments.json, closing, checked=len(entries))
+    print_entries(damaged, arguments.json, closing, checked=len(entries))
     return 1 if damaged else 0
 
 
@@ -258,5 +191,5 @@ def _prune(arguments: Namespace) -> int:
     closing = (
         f"{verb} {counted(len(pruned.entries), 'entry')}, freeing {show_bytes(pruned.freed_bytes)}"
     )
-    _print_entries(pruned.entries, arguments.json, closing, freed_bytes=pruned.freed_bytes)
+    print_entries(pruned.entries, arguments.json, closing, freed_bytes=pruned.freed_bytes)
     return 0
