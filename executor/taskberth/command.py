@@ -40,6 +40,7 @@ class CommandResult(msgspec.Struct, frozen=True):
     exit_code: int  # 128 + N after signal N
     resource_type: str | None = None  # None if it did not run
     cached: bool = False
+    interrupted: bool = False  # this process got SIGINT, with `forward_signals`
 
 
 class _Unsuccessful(Exception):
@@ -61,8 +62,12 @@ def run_command(
 
     `forward_signals` needs the main thread. Then a signal goes to the command, or ends its wait.
     """
-    if not command.argv or isinstance(command.argv, str):
+    if not command.argv or isinstance(command.argv, str) or not command.argv[0]:
         raise UsageError("give the command as a list of words, as in: exec -- python train.py")
+    try:
+        folder = os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("the current folder has been deleted; change to another") from None
     for path in command.inputs:
         if not os.path.exists(path):
             raise UsageError(f"the input {path} does not exist; check the path")
@@ -76,19 +81,18 @@ def run_command(
             task = Task(
                 name=name, call=name, profiles=profiles, image=command.image, env=command.env
             )
-            result = _run_call(run, stack.enter_context(Call(run, task)), command)
+            result = _run_call(run, stack.enter_context(Call(run, task)), command, folder)
             if result.exit_code:
                 raise _Unsuccessful(result)
-            return result
     except _Unsuccessful as failure:
-        return failure.result
+        result = failure.result
     except Cancelled:
-        return CommandResult(128 + received[0])
+        result = CommandResult(128 + received[0])
+    return msgspec.structs.replace(result, interrupted=signal.SIGINT in received)
 
 
-def _run_call(run: Run, call: Call, command: Command) -> CommandResult:
-    folder = os.getcwd()
-    outside = {path for path in map(os.path.abspath, command.inputs) if not is_within(path, folder)}
+def _run_call(run: Run, call: Call, command: Command, folder: str) -> CommandResult:
+    outside = {path for name in command.inputs if (path := _outside(name, folder))}
     launch = Launch(
         argv=command.argv,
         workdir=folder,
@@ -114,13 +118,20 @@ def _run_call(run: Run, call: Call, command: Command) -> CommandResult:
 
 def _launch(run: Run, call: Call, launch: Launch) -> CommandResult:
     resource_type = call.reserve().shape.resource_type
-    outcome = call.launch(launch)
+    with run.supervisor.starting():
+        outcome = call.launch(launch)
     if isinstance(outcome, Interrupted):
         raise LaunchError(f"{call.task.name} {outcome}. Run it again")
     if isinstance(outcome, OutOfMemory):
         run.warn(f"{call.task.name} {outcome}. Raise --memory")
     assert isinstance(outcome, Exited | OutOfMemory)
     return CommandResult(outcome.code, resource_type)
+
+
+def _outside(path: str, folder: str) -> str | None:
+    """Where an input has to be mounted, if the folder does not hold it or only links to it."""
+    places = os.path.abspath(path), os.path.realpath(path)
+    return next((place for place in places if not is_within(place, folder)), None)
 
 
 def is_within(path: str, folder: str) -> bool:

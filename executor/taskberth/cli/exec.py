@@ -1,8 +1,11 @@
 """taskberth exec"""
 
+import contextlib
 import os
+import signal
+import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
-from typing import Any
+from typing import Any, NoReturn
 
 from taskberth.cli import options
 from taskberth.cli.main import report
@@ -21,6 +24,12 @@ def configure(parser: ArgumentParser) -> None:
         f"The exit code is the command's, {NO_PROFILE} if no profile was available, or "
         f"{OWN_FAILURE} if taskberth itself failed."
     )
+
+    def refuse(message: str) -> NoReturn:  # argparse's own 2 could be taken for the command's
+        parser.print_usage(sys.stderr)
+        parser.exit(OWN_FAILURE, f"{parser.prog}: error: {message}\n")
+
+    parser.error = refuse  # type: ignore[method-assign]
     add = parser.add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add(
@@ -48,6 +57,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    _open_closed_streams()
     argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     request = Request(
         gpus=arguments.gpu,
@@ -66,13 +76,31 @@ def main(arguments: Namespace) -> int:
             outputs=arguments.output,
             as_image_user=arguments.image_user,
         )
-        return run_command(
+        result = run_command(
             command,
             settings=options.load_settings(arguments),
             listener=PlainProgress() if arguments.verbose else BriefProgress(),
             forward_signals=True,
-        ).exit_code
+        )
     except NoProfileAvailable as error:
         return report(error, NO_PROFILE)
     except TaskberthError as error:
         return report(error, getattr(error, "exit_code", OWN_FAILURE))
+    if result.interrupted and result.exit_code == 128 + signal.SIGINT and _started_by_a_shell():
+        # A shell abandons its loop or script at Ctrl-C only if the command dies of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return result.exit_code
+
+
+def _open_closed_streams() -> None:
+    """Or the next file opened, such as the ledger's, would become one of the command's streams."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def _started_by_a_shell() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
+        return os.getsid(0) != os.getpid() and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False

@@ -21,10 +21,10 @@ class Mount(msgspec.Struct, frozen=True):
 
 
 class Capture(msgspec.Struct, frozen=True):
-    """Host paths of a task that runs in a folder of its own, with its streams in files."""
+    """Host paths of a task that runs in a folder of its own, and never has the terminal."""
 
-    stdout: str
-    stderr: str
+    stdout: str | None  # with both None, the launch's streams are used, and no shell is needed
+    stderr: str | None
     folder: str  # all in it is given back to the caller when the task ends
     scratch: str  # where the runtime may keep files while the task runs
 
@@ -37,10 +37,21 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     mounts: Sequence[Mount] = ()
     env: Mapping[str, str] = {}  # beyond the task's own: values that follow from its inputs
     capture: Capture | None = None
-    streams: tuple[int, int, int] = (0, 1, 2)  # passed through, if there is no capture
+    streams: tuple[int, int, int] = (0, 1, 2)  # passed through, unless the capture names files
     as_caller: bool = False  # rather than as the image's user
     network: str | None = None  # None for a private one with a route out
     privileged: bool = False
+    keep_entrypoint: bool = False  # only where the streams are passed through
+    read_only_root: bool = False
+    inherit_env: bool = True  # on the host, whether it starts from this process's environment
+
+    @property
+    def stream_files(self) -> tuple[str, str] | None:
+        """The files for standard output and error, or None if `streams` are passed through."""
+        capture = self.capture
+        if capture and capture.stdout and capture.stderr:
+            return capture.stdout, capture.stderr
+        return None
 
 
 class Allotment(msgspec.Struct, frozen=True, kw_only=True):

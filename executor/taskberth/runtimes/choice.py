@@ -32,6 +32,6 @@ def runtime_name(settings: Settings, image: str | None) -> str:
 
 
 def stop_containers(engine_id: str, run: str, entry_id: str) -> bool:
-    from taskberth.runtimes.docker.engine import stop_orphans
+    from taskberth.runtimes.docker.orphans import stop_orphans
 
     return stop_orphans(engine_id, run, entry_id)

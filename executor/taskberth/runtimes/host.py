@@ -5,40 +5,23 @@ import os
 import signal
 import subprocess
 import threading
-import time
 from typing import IO
 
-import psutil
-
 from taskberth.errors import LaunchError
-from taskberth.runtimes.base import Allotment, Exit, Image, Launch, Owner, StillRunning
+from taskberth.runtimes.base import Allotment, Exit, Image, Launch, Owner
 from taskberth.runtimes.job_control import wait_in_foreground
+from taskberth.runtimes.processes import TaskProcesses
 from taskberth.units import MIB
 
-# In every task's environment, by which its processes are found even after they leave its group.
-LEASE = "TASKBERTH_TASK_LEASE"
-
-# Leads the task's process group, and reads a pipe that closes only when the run dies. It holds the
-# run's ledger entry open, so the entry stays alive until the task is dead.
-_WATCHDOG = f"""
-trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU
-echo; read -r _
-for round in 1 2 3; do
-    for file in $(grep -lszx "{LEASE}=$1" /proc/[0-9]*/environ); do
-        file=${{file#/proc/}}; kill -9 "${{file%/environ}}"
-    done
-done
-kill -9 0
-"""
-
 _MEMORY_CHECK_SECONDS = 0.5
-_DEATH_WAIT_SECONDS = 60.0  # a process stuck in a driver can outlast SIGKILL
 
 
 class CommandNotRunnable(LaunchError):
     def __init__(self, program: str, error: OSError) -> None:
-        super().__init__(f"cannot run {program}: {error.strerror}. Check its name and PATH")
-        self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
+        missing = isinstance(error, FileNotFoundError)
+        remedy = "Check its name and PATH" if missing else "Check its mode and its #! line"
+        super().__init__(f"cannot run {program}: {error.strerror}. {remedy}")
+        self.exit_code = 127 if missing else 126
 
 
 class HostRuntime:
@@ -52,122 +35,101 @@ class HostRuntime:
         return None
 
     def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> "HostProcess":
-        return HostProcess(launch, allotment, self._owner)
+        try:
+            return HostProcess(launch, allotment, self._owner)
+        except OSError as error:
+            if error.filename == launch.argv[0]:
+                raise CommandNotRunnable(launch.argv[0], error) from None
+            raise LaunchError(f"cannot start {launch.argv[0]}: {error}") from None
 
     def close(self, thorough: bool) -> bool:
         return True
 
 
 class HostProcess:
+    """The command leads its group, as in a shell, or one like `timeout` would leave it."""
+
     def __init__(self, launch: Launch, allotment: Allotment, owner: Owner) -> None:
         self._allotment = allotment
-        self._interactive = launch.capture is None
-        self._older_pids = set(psutil.pids())
-        self._oom_killed = False
-        self._group_lock = threading.Lock()
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, "taskberth-watchdog", allotment.lease],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            pass_fds=() if owner.lock_fd is None else (owner.lock_fd,),
-            env={"PATH": os.environ.get("PATH", os.defpath) + os.pathsep + os.defpath},
-            cwd="/",
-            process_group=0,
+        # Only one command can have the terminal. The others run in sessions with none.
+        self._shares_terminal = (
+            not launch.capture and threading.current_thread() is threading.main_thread()
         )
-        self._group = self._watchdog.pid
+        self._oom_killed = False
+        self._signals_sent: set[int] = set()
+        self._reaping = threading.RLock()
+        self._processes = TaskProcesses(allotment.lease, owner.lock_fd)
         try:
-            assert self._watchdog.stdout
-            with self._watchdog.stdout as ready:  # a signal to the group could kill it before this
-                ready.read(1)
             self._main = self._spawn(launch)
-        except BaseException as error:
-            self._end_group()
-            if isinstance(error, OSError):
-                raise CommandNotRunnable(launch.argv[0], error) from None
+            self._processes.started(self._main.pid)
+        except BaseException:
+            self._processes.kill_all()
             raise
 
     def _spawn(self, launch: Launch) -> "subprocess.Popen[bytes]":
-        allotment = self._allotment
-        env = {**os.environ, **launch.env, **allotment.env}
-        env |= {LEASE: allotment.lease, "PWD": launch.workdir}
+        inherited = os.environ if launch.inherit_env else {}
+        env = {**inherited, **launch.env, **self._allotment.env, **self._processes.env}
         with contextlib.ExitStack() as files:
             streams: list[int | IO[bytes]] = [*launch.streams]
-            if capture := launch.capture:
-                outputs = [
-                    files.enter_context(open(p, "ab")) for p in (capture.stdout, capture.stderr)
-                ]
-                streams = [subprocess.DEVNULL, *outputs]
+            if paths := launch.stream_files:
+                streams = [subprocess.DEVNULL, *(files.enter_context(open(p, "ab")) for p in paths)]
             return subprocess.Popen(
                 launch.argv,
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],
-                close_fds=not self._interactive,  # keeps the caller's, as in `exec -- cat <(…)`
+                close_fds=bool(launch.capture),  # else keep the caller's, as in `exec -- cat <(…)`
                 cwd=launch.workdir,
-                env=env,
-                process_group=self._group,
+                env=env | {"PWD": launch.workdir},
+                process_group=0 if self._shares_terminal else None,
+                start_new_session=not self._shares_terminal,
             )
 
     def signal(self, number: int) -> None:
-        with self._group_lock, contextlib.suppress(ProcessLookupError):
-            if self._watchdog.returncode is None:  # until it is reaped, its number cannot be reused
-                os.killpg(self._group, number)
+        self._signals_sent.add(number)
+        with self._reaping, contextlib.suppress(ProcessLookupError, PermissionError):
+            if self._main.returncode is None:  # until it is reaped, its number cannot be reused
+                os.killpg(self._main.pid, number)
 
     def wait(self) -> Exit:
-        ended = threading.Event()
-        if self._allotment.memory_limit_mib:
-            threading.Thread(target=self._enforce_memory, args=(ended,), daemon=True).start()
+        ended, had_terminal = threading.Event(), False
         try:
-            if self._interactive:
-                self._main.returncode = wait_in_foreground(self._main.pid, self._group)
-            code = self._main.wait()
+            if self._allotment.memory_limit_mib:
+                threading.Thread(target=self._enforce_memory, args=(ended,), daemon=True).start()
+            if self._shares_terminal:
+                had_terminal = wait_in_foreground(self._main.pid)
+            os.waitid(os.P_PID, self._main.pid, os.WEXITED | os.WNOWAIT)
         finally:
             ended.set()
-            self._end_group()
+            self.signal(signal.SIGKILL)
+            self._processes.kill_all()
+            with self._reaping:
+                code = self._main.wait()
+        if had_terminal and code == -signal.SIGINT and signal.SIGINT not in self._signals_sent:
+            os.killpg(0, signal.SIGINT)  # Ctrl-C was meant for us and a calling script too
         return Exit(code if code >= 0 else 128 - code, self._oom_killed)
 
-    def _end_group(self) -> None:
-        self.signal(signal.SIGKILL)
-        deadline = time.monotonic() + _DEATH_WAIT_SECONDS
-        while survivors := self._members():
-            for process in survivors:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-            if time.monotonic() > deadline:
-                pids = ", ".join(str(process.pid) for process in survivors)
-                raise StillRunning(f"processes {pids} outlived SIGKILL; check on them with ps")
-            time.sleep(0.001)
-        with self._group_lock:
-            self._watchdog.communicate()
-
-    def _members(self) -> list[psutil.Process]:
-        """The task's live processes, but for any that left both its group and its environment."""
-        members = []
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, OSError):
-                in_group = pid != self._group and os.getpgid(pid) == self._group
-                if in_group or (pid != self._group and pid not in self._older_pids):
-                    process = psutil.Process(pid)
-                    ours = in_group or process.environ().get(LEASE) == self._allotment.lease
-                    if ours and process.status() != psutil.STATUS_ZOMBIE:
-                        members.append(process)
-        return members
-
     def _enforce_memory(self, ended: threading.Event) -> None:
-        """With no cgroup to do it, sample. Files mapped into memory do not count."""
-        limit = (self._allotment.memory_limit_mib or 0) * MIB
+        """With no cgroup to do it, sample."""
         while not ended.wait(_MEMORY_CHECK_SECONDS):
-            resident, proportional = 0, 0
-            members = self._members()
-            for process in members:
-                with contextlib.suppress(psutil.Error):
-                    memory = process.memory_info()
-                    resident += memory.rss - memory.shared
-            # Forked workers share pages, which only the slower count divides among them.
-            for process in members if resident > limit else ():
-                with contextlib.suppress(psutil.Error):
-                    proportional += process.memory_full_info().pss
-            if proportional > limit:
+            limit = (self._allotment.memory_limit_mib or 0) * MIB
+            if _use_more_than(limit, self._processes.living()) and not ended.is_set():
                 self._oom_killed = True
                 self.signal(signal.SIGKILL)
+
+
+def _use_more_than(limit: int, pids: list[int]) -> bool:
+    """Files mapped into memory do not count, as the kernel can drop their pages."""
+    import psutil
+
+    processes, resident, proportional = [], 0, 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            memory = (process := psutil.Process(pid)).memory_info()
+            resident += memory.rss - memory.shared
+            processes.append(process)
+    # Forked workers share pages, which only the slower count divides among them.
+    for process in processes if resident > limit else ():
+        with contextlib.suppress(psutil.Error):
+            proportional += process.memory_full_info().pss
+    return proportional > limit

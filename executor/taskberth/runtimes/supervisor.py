@@ -1,8 +1,9 @@
 """Watches over running commands, whatever the runtime: stops them, and says how each ended."""
 
+import contextlib
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import msgspec
@@ -53,6 +54,7 @@ class Supervisor:
         self._stopped_for: dict[Process, Literal["time", "cancel"]] = {}
         self.has_forwarded = False
         self._cancelled = False
+        self._held: list[int] | None = None
 
     def watch(self, process: Process, timeout: float | None, limit_mib: int | None) -> Outcome:
         with self._lock:
@@ -63,6 +65,9 @@ class Supervisor:
                 self._later(
                     process, min(timeout, threading.TIMEOUT_MAX), self._stop, process, "time"
                 )
+            for number in self._held or ():
+                self._later(process, 0, process.signal, number)
+            self._held = None
         try:
             end = process.wait()
         finally:
@@ -87,11 +92,23 @@ class Supervisor:
             for process in self._running:
                 self._stop(process, "cancel")
 
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """Keep forwarded signals for the next command, which may run before it is watched."""
+        self._held = []
+        try:
+            yield
+        finally:
+            self._held = None
+
     def forward(self, number: int) -> bool:
         """Pass a signal on, and leave the rest to the commands. False if none is running."""
         with self._lock:
             processes = list(self._running)
             self.has_forwarded = True
+            if self._held is not None:
+                self._held.append(number)
+                return True
         for process in processes:
             process.signal(number)
         return bool(processes)

@@ -32,23 +32,23 @@ def container_config(
         "TINI_KILL_PROCESS_GROUP": "1",
     }
     argv, mounts = list(launch.argv), [*launch.mounts, *extra_mounts]
-    if capture := launch.capture:
+    if files := launch.stream_files:
         argv = ["/bin/sh", "-c", ownership.wrapper_script(engine, restorer), "taskberth", *argv]
-        mounts.append(Mount(capture.stdout, ownership.STDOUT, writable=True))
-        mounts.append(Mount(capture.stderr, ownership.STDERR, writable=True))
-        if restorer is not ownership.Restorer.NOBODY:
-            mounts.append(Mount(capture.folder, ownership.FOLDER, writable=True))
+        mounts.append(Mount(files[0], ownership.STDOUT, writable=True))
+        mounts.append(Mount(files[1], ownership.STDERR, writable=True))
+    if launch.capture and restorer is not ownership.Restorer.NOBODY:
+        mounts.append(Mount(launch.capture.folder, ownership.FOLDER, writable=True))
     groups = {0} if engine.rootless else {os.getegid(), *os.getgroups()}
     host: dict[str, Any] = {
         "Mounts": [engine.bind(mount) for mount in mounts],
         "Init": True,  # as process 1, the task's shell would ignore SIGTERM
         "GroupAdd": [str(group) for group in sorted(groups) if group <= _LARGEST_ID],
         "ShmSize": allotment.shm_mib * MIB,
-        "LogConfig": {"Type": "json-file" if capture else "none"},
+        "LogConfig": {"Type": "json-file" if files else "none"},
+        "ReadonlyRootfs": launch.read_only_root,
         "NetworkMode": launch.network or "default",
         "CapAdd": ["ALL"] if launch.privileged else None,
-        # Relabelling would change the user's own files.
-        "SecurityOpt": ["label=disable"] if engine.selinux else None,
+        "SecurityOpt": engine.security_options,
     }
     if engine.info.get("CPUShares"):
         host["CpuShares"] = min(allotment.cpus * _SHARES_PER_CORE, _MOST_SHARES)
@@ -58,11 +58,11 @@ def container_config(
         host["DeviceRequests"] = [device_request(allotment.cards)]
     return {
         "Image": image.digest,
-        "Entrypoint": argv,
+        "Cmd" if launch.keep_entrypoint and not files else "Entrypoint": argv,
         "WorkingDir": launch.workdir,
         "User": engine.caller if launch.as_caller else "",
         "Env": [f"{name}={value}" for name, value in env.items()],
-        "Labels": dict(labels),
+        "Labels": {**labels, ownership.OWNER_LABEL: engine.caller},
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": host,
     }

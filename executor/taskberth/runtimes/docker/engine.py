@@ -1,11 +1,13 @@
 """The connection to a Docker daemon, and what it can do."""
 
+import contextlib
 import os
 import re
 import socket
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +23,9 @@ ENGINE_ERRORS = (docker.errors.DockerException, OSError, urllib3.exceptions.HTTP
 RUN_LABEL, ENTRY_LABEL = "taskberth.run", "taskberth.entry"
 
 _REQUEST_SECONDS = 300  # a loaded daemon can take minutes to create a container
-_RESTART_SECONDS = 90.0
+RESTART_SECONDS = 90.0
+# Detaching cannot be turned off, and the usual keys would swallow a shell's Ctrl-P.
+_KEYS_NOBODY_TYPES = "ctrl-^,ctrl-_,ctrl-],ctrl-@,ctrl-^,ctrl-],ctrl-_,ctrl-@"
 
 
 class Engine:
@@ -40,7 +44,8 @@ class Engine:
         self.id = str(self.info["ID"])
         options = " ".join(self.info.get("SecurityOptions") or ())
         self.rootless = "name=rootless" in options
-        self.selinux = "name=selinux" in options
+        # Relabelling mounts for SELinux would change the user's own files.
+        self.security_options = ["label=disable"] if "name=selinux" in options else None
         self._remaps_users = "name=userns" in options
         # The caller, as a container sees it.
         self.caller = "0:0" if self.rootless else f"{os.geteuid()}:{os.getegid()}"
@@ -65,10 +70,9 @@ class Engine:
 
     def attach(self, container: str, stdin: bool = False) -> socket.socket:
         """The container's streams. Attach before it starts, or output is lost."""
+        wanted = {"stdin": int(stdin), "stdout": 1, "stderr": 1, "stream": 1}
         with self.api() as api:
-            stream = api.attach_socket(
-                container, {"stdin": int(stdin), "stdout": 1, "stderr": 1, "stream": 1}
-            )
+            stream = api.attach_socket(container, {**wanted, "detachKeys": _KEYS_NOBODY_TYPES})
         # The SDK wraps the socket in a read-only file, and offers no public way to write to it.
         raw: socket.socket = getattr(stream, "_sock", stream)
         if type(raw) is socket.socket:
@@ -77,14 +81,22 @@ class Engine:
         raw.settimeout(None)
         return raw
 
-    def wait_until_back(self, cancelled: threading.Event) -> bool:
-        deadline = time.monotonic() + _RESTART_SECONDS
-        while not cancelled.wait(0.25) and time.monotonic() < deadline:
-            try:
-                with self.api() as api:
-                    return bool(api.ping())
-            except ENGINE_ERRORS:
-                continue
+    def wait_until_back(self, give_up: Callable[[], bool]) -> bool:
+        deadline = time.monotonic() + RESTART_SECONDS
+        while not give_up() and time.monotonic() < deadline:
+            time.sleep(0.25)
+            with contextlib.suppress(*ENGINE_ERRORS), self.api() as api:
+                return bool(api.ping())
+        return False
+
+    def restarted_since(self, moment: str) -> bool:
+        """No request gives the daemon's age, but it makes its default network anew at each start.
+
+        Not so if it kept containers running, which the restart then did not harm.
+        """
+        with contextlib.suppress(docker.errors.APIError), self.api() as api:
+            made = api.inspect_network("bridge")["Created"]
+            return datetime.fromisoformat(made) > datetime.fromisoformat(moment)
         return False
 
     @cached_property
@@ -93,10 +105,10 @@ class Engine:
             return "Podman" in str(api.version().get("Components"))
 
     def bind(self, mount: Mount) -> docker.types.Mount:
-        source = self._on_daemon_host(mount.source)
+        source = self.on_daemon_host(mount.source)
         return docker.types.Mount(mount.target, source, type="bind", read_only=not mount.writable)
 
-    def _on_daemon_host(self, path: str) -> str:
+    def on_daemon_host(self, path: str) -> str:
         """A daemon takes paths on its own host, which differ when taskberth is in a container."""
         if self._host_paths is None:
             return path
@@ -111,10 +123,13 @@ class Engine:
 
     @cached_property
     def _host_paths(self) -> Mapping[str, str] | None:
-        if self._listed_host_paths:
-            return self._listed_host_paths
+        found = self._own_mounts()
+        return {**(found or {}), **self._listed_host_paths} if self._listed_host_paths else found
+
+    def _own_mounts(self) -> dict[str, str] | None:
+        """None unless this process is in one of this daemon's containers."""
         with open("/proc/self/mountinfo", errors="replace") as mounts:
-            own = re.search(r"/containers/([0-9a-f]{64})/hostname /etc/hostname ", mounts.read())
+            own = re.search(r"/([0-9a-f]{64})/hostname /etc/hostname ", mounts.read())
         if not own:
             return None
         try:
@@ -151,25 +166,6 @@ def _why_no_daemon(error: BaseException) -> str:
         f"no Docker daemon answers at {where}: {cause}. {remedy}, or choose to run with no "
         "containers by --runtime host (TASKBERTH_RUNTIME=host)"
     )
-
-
-def stop_orphans(engine_id: str, run: str, entry_id: str) -> bool:
-    """Remove a dead run's containers. False if some may still be running.
-
-    Only containers that themselves name the dead entry's file are touched, so a forged entry
-    cannot have another run's containers killed.
-    """
-    try:
-        engine = Engine()
-        if engine.id != engine_id:
-            return False
-        with engine.api() as api:
-            found = api.containers(all=True, filters={"label": f"{RUN_LABEL}={run}"})
-            ours = [item for item in found if item["Labels"].get(ENTRY_LABEL) == entry_id]
-            gone = [remove_container(api, item["Id"]) for item in ours]
-        return all(gone) and all(item in ours or item["State"] == "exited" for item in found)
-    except (LaunchError, *ENGINE_ERRORS):
-        return False
 
 
 def remove_container(api: docker.APIClient, container: str) -> bool:

@@ -6,15 +6,16 @@ and removes itself, so it is gone a moment after its run, however that ends.
 
 import contextlib
 import os
+import select
 import socket
 import threading
 from collections.abc import Iterator, Mapping
 
 import msgspec
-from docker.utils.socket import frames_iter
 
 from taskberth.runtimes.base import Image, Mount
 from taskberth.runtimes.docker.engine import ENGINE_ERRORS, Engine, remove_container
+from taskberth.runtimes.docker.streams import frames
 
 _SHARED_FILES = ("hosts", "hostname", "resolv.conf")
 _END_OF_FILE = b"#taskberth-end\n"
@@ -49,8 +50,8 @@ class Holder(msgspec.Struct, frozen=True):
 
 
 class Holders:
-    def __init__(self, engine: Engine, labels: Mapping[str, str]) -> None:
-        self._engine, self._labels = engine, labels
+    def __init__(self, engine: Engine, labels: Mapping[str, str], network: str | None) -> None:
+        self._engine, self._labels, self._network = engine, labels, network
         self._lock = threading.Lock()
         self._idle: list[Holder] = []
         self._unfit_images: set[str] = set()
@@ -92,19 +93,23 @@ class Holders:
             "Healthcheck": {"Test": ["NONE"]},
             "HostConfig": {
                 "AutoRemove": True,
+                "NetworkMode": self._network or "default",
                 "LogConfig": {"Type": "none"},
                 # Sockets left in TIME_WAIT would keep the next task from the same port.
                 "Sysctls": {"net.ipv4.tcp_max_tw_buckets": "0"},
             },
         }
-        with contextlib.ExitStack() as undo, contextlib.suppress(*ENGINE_ERRORS):
-            api = undo.enter_context(self._engine.api())
+        with (
+            contextlib.suppress(*ENGINE_ERRORS),
+            self._engine.api() as api,
+            contextlib.ExitStack() as undo,
+        ):
             container = api.create_container_from_config(config)["Id"]
             undo.callback(remove_container, api, container)
             stdin = undo.enter_context(self._engine.attach(container, stdin=True))
             api.start(container)
             printed = b""
-            for _, data in frames_iter(stdin, tty=False):
+            for _, data in frames(stdin):
                 printed += data
                 if printed.count(_END_OF_FILE) == len(_SHARED_FILES):
                     undo.pop_all()
@@ -115,7 +120,6 @@ class Holders:
 
 def _is_alive(holder: Holder) -> bool:
     """Its stream ends when it does, or when the daemon restarts."""
-    try:
-        return bool(holder.stdin.recv(1, socket.MSG_DONTWAIT | socket.MSG_PEEK))
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    poll = select.poll()
+    poll.register(holder.stdin, select.POLLRDHUP)
+    return not poll.poll(0)

@@ -1,8 +1,10 @@
 """Finds an image here, or pulls it with the user's credentials."""
 
+import contextlib
+import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import docker
@@ -24,7 +26,7 @@ def resolve_image(
             try:
                 found = api.inspect_image(reference)
             except docker.errors.NotFound:
-                _pull(api, reference, emit, cancelled)
+                _pull(engine, reference, emit, cancelled)
                 found = api.inspect_image(reference)
     except ENGINE_ERRORS as error:
         raise LaunchError(
@@ -36,7 +38,7 @@ def resolve_image(
 
 
 def _pull(
-    api: docker.APIClient,
+    engine: Engine,
     reference: str,
     emit: Callable[[events.Event], None],
     cancelled: threading.Event,
@@ -47,9 +49,7 @@ def _pull(
     told_at = time.monotonic()
     try:
         # The daemon reports most failures inside the stream, under a status of 200.
-        for message in api.pull(reference, stream=True, decode=True):
-            if cancelled.is_set():
-                raise Cancelled
+        for message in _pull_messages(engine, reference, cancelled):
             if "error" in message or "errorDetail" in message:
                 raise docker.errors.DockerException(message.get("error") or message["errorDetail"])
             if message.get("status") == "Downloading":
@@ -61,3 +61,30 @@ def _pull(
                 emit(events.Progress(activity, done, total))
     finally:
         emit(events.Progress(activity, 0, 0, finished=True))
+
+
+def _pull_messages(
+    engine: Engine, reference: str, cancelled: threading.Event
+) -> Iterator[dict[str, Any]]:
+    """Read on a thread, since a registry that stalls must not keep a cancelled run waiting."""
+    messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+
+    def read() -> None:
+        try:
+            with engine.api() as api:
+                for message in api.pull(reference, stream=True, decode=True):
+                    messages.put(message)
+                    if cancelled.is_set():
+                        break
+        except (*ENGINE_ERRORS, ValueError) as error:
+            messages.put({"error": explain(error)})
+        finally:
+            messages.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    while not cancelled.is_set():
+        with contextlib.suppress(queue.Empty):
+            if (message := messages.get(timeout=_PROGRESS_EVERY_SECONDS)) is None:
+                return
+            yield message
+    raise Cancelled

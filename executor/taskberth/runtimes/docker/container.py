@@ -1,0 +1,221 @@
+"""One attempt in a fresh container: create, start, wait, inspect, and remove later."""
+
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import docker
+import msgspec
+
+from taskberth.errors import LaunchError
+from taskberth.runs import events
+from taskberth.runtimes.base import (
+    Allotment,
+    Capture,
+    Exit,
+    Image,
+    Interrupted,
+    Launch,
+    Mount,
+    StillRunning,
+)
+from taskberth.runtimes.docker import ownership, streams
+from taskberth.runtimes.docker.config import container_config
+from taskberth.runtimes.docker.engine import ENGINE_ERRORS, explain, why_no_start
+from taskberth.runtimes.docker.terminal import Terminal, on_a_terminal
+
+if TYPE_CHECKING:
+    from taskberth.runtimes.docker.runtime import DockerRuntime
+
+_DAEMON_STOPPED = Interrupted("the Docker daemon stopped")
+_QUICKER_THAN_A_RESTART_SECONDS = 0.1
+# A container that outlasts its streams was cut off from them by a restart of the daemon.
+_EXIT_AFTER_STREAM_SECONDS = 120
+
+
+class Container:
+    def __init__(
+        self, runtime: "DockerRuntime", launch: Launch, image: Image, allotment: Allotment
+    ) -> None:
+        self._runtime, self._engine = runtime, runtime.engine
+        self._launch, self._image = launch, image
+        # Named before it exists, since a create that timed out may still have happened.
+        self._name = f"taskberth-{allotment.lease}"
+        self._restorer = ownership.choose_restorer(self._engine, launch, image)
+        self._terminal = not launch.capture and on_a_terminal(launch.streams)
+        self._has_input = not (launch.stream_files or streams.is_null(launch.streams[0]))
+        self._output = streams.Output(launch.streams, self._send)
+        self._stream: socket.socket | None = None
+        self._daemon_was_lost = self._missed_a_signal = False
+        self._cleanup = contextlib.ExitStack()
+        with self._removing_on_error():
+            try:
+                config = self._configure(allotment)
+            except ENGINE_ERRORS as error:
+                raise LaunchError(f"cannot prepare the container: {explain(error)}") from None
+            self._start(config)
+
+    def signal(self, number: int) -> None:
+        self._missed_a_signal |= not self._send(number)
+
+    def _send(self, number: int) -> bool:
+        """False if the daemon did not answer."""
+        try:
+            with self._engine.api() as api:
+                api.kill(self._name, int(number))
+        except docker.errors.APIError:
+            pass  # it has ended
+        except ENGINE_ERRORS:
+            return False
+        return True
+
+    def wait(self) -> Exit | Interrupted:
+        with self._removing_on_error():
+            printed_code = None
+            if self._stream and not self._daemon_was_lost:
+                printed_code = self._follow(self._stream)
+            end = self._wait_for_exit()
+        with self._cleanup:
+            self._cleanup.callback(self._runtime.remove_later, self._name)
+            if self._launch.capture:
+                self._take_back(self._launch.capture)
+            if isinstance(end, Interrupted):
+                return end
+            code = self._output.exit_code(end.code) if printed_code is None else printed_code
+            if code and (files := self._launch.stream_files):
+                self._keep_wrapper_output(files[1])
+            return Exit(code, end.oom_killed)
+
+    @contextlib.contextmanager
+    def _removing_on_error(self) -> Iterator[None]:
+        """At once, not later: the caller frees the container's cards when it has the error."""
+        try:
+            yield
+        except BaseException:
+            with self._cleanup:
+                self._runtime.remove(self._name)
+            raise
+
+    def _configure(self, allotment: Allotment) -> dict[str, Any]:
+        runtime, launch = self._runtime, self._launch
+        if allotment.cards and self._engine.is_podman:
+            raise LaunchError("this socket is Podman's, which drops GPU requests. Use Docker's own")
+        files: list[Mount] = []
+        if capture := launch.capture:
+            for path in launch.stream_files or ():
+                open(path, "ab").close()
+            if not (self._image.runs_as_root or launch.as_caller):
+                for path in (*(launch.stream_files or ()), capture.folder):
+                    ownership.open_to_group(path)
+            if (pool := runtime.holders_for(launch)) and (holder := pool.borrow(self._image)):
+                self._cleanup.callback(pool.give_back, holder)
+                files = self._cleanup.enter_context(holder.private_files(capture.scratch))
+                launch = msgspec.structs.replace(launch, network=f"container:{holder.container}")
+        config = container_config(
+            self._engine, launch, self._image, allotment, runtime.labels, self._restorer, files
+        )
+        if self._has_input:
+            config |= {"OpenStdin": True, "StdinOnce": True, "Tty": self._terminal}
+        if self._terminal:  # from Docker 23, which spares the command a moment with no size
+            config["HostConfig"]["ConsoleSize"] = os.get_terminal_size(1)[::-1]
+        return config
+
+    def _start(self, config: dict[str, Any]) -> None:
+        try:
+            with self._engine.api() as api:
+                api.create_container_from_config(config, self._name)
+                if not self._launch.stream_files or self._restorer is ownership.Restorer.EXEC:
+                    self._stream = self._engine.attach(self._name, stdin=self._has_input)
+                    self._cleanup.enter_context(self._stream)
+                api.start(self._name)
+        except docker.errors.APIError as error:
+            raise LaunchError(why_no_start(explain(error))) from None
+        except ENGINE_ERRORS:
+            self._daemon_was_lost = True  # it may have started all the same; waiting will tell
+
+    def _follow(self, stream: socket.socket) -> int | None:
+        """Read the container's streams. Returns the task's exit code if the wrapper printed it."""
+        if self._launch.stream_files:
+            return self._restore_when_asked(stream)
+        with contextlib.ExitStack() as stack:
+            typed = None
+            if self._terminal:
+                typed = stack.enter_context(Terminal(self._engine, self._name, self.signal)).typed
+            if self._has_input:
+                stack.enter_context(streams.copying_input(self._launch.streams[0], stream, typed))
+            self._output.copy(stream, merged=self._terminal)
+        return None
+
+    def _restore_when_asked(self, stream: socket.socket) -> int | None:
+        for _, data in streams.frames(stream):
+            code = data.rpartition(ownership.EXIT_MARK)[2].strip()
+            if ownership.EXIT_MARK in data and code.isdigit():
+                # If this fails, the check after the exit finds what is left.
+                with contextlib.suppress(*ENGINE_ERRORS), self._engine.api() as api:
+                    chown = ownership.chown_command(self._engine.caller)
+                    api.exec_start(api.exec_create(self._name, chown, user="0")["Id"])
+                self._send(signal.SIGKILL)
+                return int(code)
+        return None
+
+    def _wait_for_exit(self) -> Exit | Interrupted:
+        while True:
+            try:
+                state = self._final_state()
+                break
+            except docker.errors.NotFound:
+                removed = Interrupted("its container was removed")
+                return _DAEMON_STOPPED if self._daemon_was_lost else removed
+            except ENGINE_ERRORS as error:
+                self._daemon_was_lost = True
+                if not self._engine.wait_until_back(self._is_told_to_stop):
+                    raise StillRunning(
+                        f"the Docker daemon stopped answering ({explain(error)}). Start it again; "
+                        f"the next run will then remove the container {self._name}"
+                    ) from None
+        if self._daemon_was_lost and not (self._can_outlive_daemon and state["Status"] == "exited"):
+            return _DAEMON_STOPPED
+        return Exit(state["ExitCode"], state["OOMKilled"])
+
+    @property
+    def _can_outlive_daemon(self) -> bool:
+        """Attached streams are cut even where containers are kept running."""
+        return bool(self._engine.info.get("LiveRestoreEnabled")) and not self._stream
+
+    def _is_told_to_stop(self) -> bool:
+        return self._missed_a_signal or self._runtime.cancelled.is_set()
+
+    def _final_state(self) -> dict[str, Any]:
+        if self._daemon_was_lost and not self._can_outlive_daemon:
+            self._send(signal.SIGKILL)
+        with self._engine.api() as api:
+            api.wait(self._name, timeout=_EXIT_AFTER_STREAM_SECONDS if self._stream else None)
+            # A daemon that is shutting down stops its containers, and the wait returns as for any
+            # exit. But it refuses this new connection, or else systemd holds it until a restart.
+            asked_at = time.monotonic()
+            state: dict[str, Any] = api.inspect_container(self._name)["State"]
+        if time.monotonic() - asked_at > _QUICKER_THAN_A_RESTART_SECONDS:
+            self._daemon_was_lost |= self._engine.restarted_since(state["StartedAt"])
+        return state
+
+    def _take_back(self, capture: Capture) -> None:
+        if ownership.take_back(capture.folder):
+            return
+        engine, folder = self._engine, self._engine.on_daemon_host(capture.folder)
+        ownership.chown_in_container(
+            engine, self._image.digest, folder, engine.caller, self._runtime.labels
+        )
+        if not ownership.take_back(capture.folder):
+            text = f"some files in {capture.folder} are not yours: the image needs a working chown"
+            self._runtime.emit(events.Notice("warning", text))
+
+    def _keep_wrapper_output(self, stderr_path: str) -> None:
+        """What went wrong outside the task's own streams, such as an image with no shell."""
+        with contextlib.suppress(*ENGINE_ERRORS), self._engine.api() as api:
+            if said := api.logs(self._name, stdout=False, stderr=True, tail=20):
+                with open(stderr_path, "ab") as stderr:
+                    stderr.write(said)
