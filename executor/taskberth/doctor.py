@@ -12,7 +12,7 @@ from taskberth.cache.files import Unusable, why
 from taskberth.cache.locations import locate
 from taskberth.cache.store import Store
 from taskberth.capacity.entry import Entry
-from taskberth.capacity.folder import LedgerFolder, OwnEntry
+from taskberth.capacity.folder import OwnEntry
 from taskberth.capacity.location import find_ledger, privacy_problem
 from taskberth.capacity.status import read_status
 from taskberth.errors import TaskberthError
@@ -92,7 +92,7 @@ def _toolkit(machine: Machine) -> _Said:
 def _ledger(machine: Machine) -> _Said:
     location = find_ledger(machine.settings)
     probe = Entry(run=new_run_id(), name="doctor", limits=machine.limits)
-    OwnEntry(LedgerFolder(location.path), location.mode, probe).close(keep=False)
+    OwnEntry(location, probe).close(keep=False)
     mode = location.path.stat().st_mode
     users = "all users" if mode & stat.S_IWOTH else "its group" if mode & stat.S_IWGRP else None
     if problem := privacy_problem(location):
@@ -101,7 +101,7 @@ def _ledger(machine: Machine) -> _Said:
         yield "ok", f"{location.path} is private to the grant that this runs under"
     elif not users:
         yield "warning", f"only its owner can join {location.path}. Share it: chmod 1777 on it"
-    elif not mode & stat.S_ISVTX:
+    elif mode & stat.S_IWOTH and not mode & stat.S_ISVTX:
         yield "warning", f"users can delete each other's entries in {location.path}. Do chmod +t"
     else:
         yield "ok", f"{location.path} is open to {users}"

@@ -158,6 +158,13 @@ int nvmlSystemGetDriverVersion(char *buffer, unsigned size) {
     return give_text(machine.driver.version, buffer, size);
 }
 
+int nvmlSystemGetCudaDriverVersion(int *version) {
+    Machine machine;
+    TRY(load_machine(&machine));
+    *version = 12080; /* CUDA 12.8, as for the driver version in gpus.py */
+    return SUCCESS;
+}
+
 /* Finding devices */
 
 int nvmlDeviceGetCount_v2(unsigned *count) {

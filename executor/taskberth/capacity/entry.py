@@ -5,17 +5,20 @@ CLOCK_MONOTONIC, which all processes of one boot share. Later versions may add f
 keep these and their meaning: runs of different versions share a ledger.
 """
 
+import itertools
+from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
 
 from taskberth.machine.cards import CardUuid
-from taskberth.machine.limits import Limits
+from taskberth.machine.limits import Amount, Limits
 
 ENTRY_VERSION = 1
 MAX_DEMANDS, MAX_NAME = 100, 200
+MAX_WEIGHT = 5000  # of one entry's demands together; bounds the work that it causes others
 
-_Amount = Annotated[int, msgspec.Meta(ge=0, le=2**48)]
+_Small = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31)]
 _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
 _Cards = Annotated[tuple[CardUuid, ...], msgspec.Meta(max_length=1024)]
 
@@ -24,18 +27,18 @@ class Pool(msgspec.Struct, frozen=True):
     """Cards of which any will do, less those that the run sees an outsider on."""
 
     cards: _Cards
-    card_mib: _Amount = 0  # how much of each card may be booked in shares
+    card_mib: Amount = 0  # how much of each card may be booked in shares
 
 
 class Want(msgspec.Struct, frozen=True, omit_defaults=True):
     """One profile of a waiting task."""
 
     label: _Name
-    cpus: _Amount
-    memory_mib: _Amount
-    gpu_count: _Amount = 0
+    cpus: Amount
+    memory_mib: Amount
+    gpu_count: Amount = 0
     pools: Annotated[tuple[Pool, ...], msgspec.Meta(max_length=64)] = ()
-    share_mib: _Amount = 0  # 0 asks for whole cards
+    share_mib: Amount = 0  # 0 asks for whole cards
     is_fallback: bool = False
 
 
@@ -43,18 +46,23 @@ class Demand(msgspec.Struct, frozen=True):
     """All of a run's waiting tasks that accept the same profiles."""
 
     task: _Name  # the one that has waited longest
-    tasks: _Amount
+    tasks: Amount
     since: float
     wants: Annotated[tuple[Want, ...], msgspec.Meta(min_length=1, max_length=64)]
+
+    @property
+    def weight(self) -> int:
+        """How many wants, pools and cards it lists."""
+        return sum(1 + sum(1 + len(pool.cards) for pool in want.pools) for want in self.wants)
 
 
 class Holding(msgspec.Struct, frozen=True, omit_defaults=True):
     task: _Name
     since: float
-    cpus: _Amount
-    memory_mib: _Amount
+    cpus: Amount
+    memory_mib: Amount
     cards: _Cards = ()
-    share_mib: _Amount = 0
+    share_mib: Amount = 0
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,12 +70,27 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     run: _Name
     name: _Name
     boot: _Name = ""
-    pid: int = 0  # for people only: it may belong to another PID namespace
+    pid: _Small = 0  # for people only: it may belong to another PID namespace
     engine: _Name | None = None  # the container engine that its tasks run in
-    priority: int = 0
+    priority: _Small = 0
     limits: Limits
     # When it last got or gave back a card, and cores. A newcomer starts with its arrival.
     gpus_served_at: float = 0.0
     cpus_served_at: float = 0.0
     holdings: tuple[Holding, ...] = ()
     demands: Annotated[tuple[Demand, ...], msgspec.Meta(max_length=MAX_DEMANDS)] = ()
+
+
+def within_weight(demands: Iterable[Demand]) -> tuple[Demand, ...]:
+    """As many of the first demands as one entry may show."""
+    shown, weight = [], 0
+    for demand in itertools.islice(demands, MAX_DEMANDS):
+        if (weight := weight + demand.weight) > MAX_WEIGHT:
+            break
+        shown.append(demand)
+    return tuple(shown)
+
+
+def entry_name(text: str) -> str:
+    """Short enough for others to accept, and valid UTF-8 even if it came from a file's name."""
+    return text[:MAX_NAME].encode(errors="replace").decode()

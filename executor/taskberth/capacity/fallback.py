@@ -68,10 +68,10 @@ class _Wait:
         step, shortage, is_last = steps[stage], line.shortages[stage], stage == len(steps) - 1
         began = self._began[stage]
         if is_last:  # a run does not fail behind its own queue
-            began = max(began, self._ledger.last_held(line.cards))
+            began = max(began, self._ledger.clocks.last_held(line.cards))
         ends = None
         if step.wait_seconds is not None and began < math.inf:
-            ends = self._ledger.stopwatch(step).runs_out(began, step.wait_seconds)
+            ends = self._ledger.clocks.stopwatch(step).runs_out(began, step.wait_seconds)
         if ends is not None and ends <= now:
             if not is_last:
                 self._advance(ends)
@@ -83,10 +83,7 @@ class _Wait:
         if now < self._quiet_until:
             return min(self._quiet_until, ends or math.inf) - now
         self._tell(step, shortage, None if ends is None else ends - now)
-        # A clock that this run's own holdings have stopped starts again with no notice.
-        unnoticed = is_last and step.wait_seconds is not None and ends is None
-        longest = min(max(step.wait_seconds or 0, 1), 15) if unnoticed else _NEWS_EVERY_SECONDS
-        return min(longest, (ends or math.inf) - now)
+        return min(_NEWS_EVERY_SECONDS, (ends or math.inf) - now)
 
     def _advance(self, at: float) -> None:
         opened = len(self.ticket.steps)
@@ -122,14 +119,15 @@ class _Wait:
             names = ["this run" for grant in ledger.grants.values() if uuid in grant.holding.cards]
             for entry in ledger.others:
                 peer = ledger.peers[entry.run]
-                state = "" if peer.alive else "killed "
+                state = "" if peer.state == "running" else f"{peer.state} "
                 names += [
                     f"{holding.task} of {user_name(peer.uid)}'s {state}run {entry.run}"
                     for holding in entry.holdings
                     if uuid in holding.cards
                 ]
             if names:
-                yield f"{labels[uuid]} is held by {', '.join(dict.fromkeys(names))}"
+                named = list(dict.fromkeys(names))[:_MOST_HOLDERS_NAMED]
+                yield f"{labels[uuid]} is held by {', '.join(named)}"
             elif uuid in ledger.outsiders.obstacles:
                 yield f"{labels[uuid]} is {ledger.outsiders.obstacles[uuid]}"
             else:

@@ -10,31 +10,34 @@ wake nobody, the first run in line looks again every beat, and each other watche
 
 import contextlib
 import itertools
-import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import msgspec
 
-from taskberth.capacity.entry import MAX_NAME, Entry, Holding
+from taskberth.capacity.clocks import WaitClocks
+from taskberth.capacity.entry import Entry, Holding, entry_name, within_weight
 from taskberth.capacity.folder import BEAT_SECONDS, LedgerFolder, OwnEntry, Peer, ledger_error
+from taskberth.capacity.keeper import Keeper
 from taskberth.capacity.location import find_ledger, privacy_problem
-from taskberth.capacity.orphans import Orphans, StopContainers, boot_id, remove_own_folder
+from taskberth.capacity.orphans import Orphans
 from taskberth.capacity.outsiders import Outsiders
 from taskberth.capacity.placement import Assignment, Placement, place, still_fits
 from taskberth.capacity.plan import Step
-from taskberth.capacity.stopwatch import Stopwatch
-from taskberth.capacity.tickets import Grant, Line, Lines, Ticket, cards_of
+from taskberth.capacity.remains import StopContainers, boot_id
+from taskberth.capacity.tickets import Grant, Line, Lines, Ticket
 from taskberth.errors import Cancelled, GpuFault, LedgerError, TaskberthError
-from taskberth.machine.cards import CardUuid
 from taskberth.machine.machine import Machine
 
 _BACKUP_POLL_SECONDS = 30.0
 # The driver may take a moment to free the memory of a task that has just ended.
 _SECOND_LOOK_SECONDS = 0.1
+# Then it lets go of the mutex for a while, so that no other run can keep this one spinning.
+_MOST_RACES_LOST = 20
+# After the folder was emptied, the time that the other runs get to put their entries back.
+_RESTORING_SECONDS = 2 * BEAT_SECONDS
 
 
 class Ledger:
@@ -58,16 +61,14 @@ class Ledger:
         self._machine, self._warn = machine, warn
         self._folder = LedgerFolder(self.location.path)
         self._orphans = Orphans(self._folder, machine, stop_containers, self._orphan_cleared)
+        self.clocks = WaitClocks(self.grants, capped=machine.limits.gpus is not None)
         self._leases = itertools.count(1)
-        self._stopwatches: dict[object, Stopwatch] = {}
-        self._released_at: dict[CardUuid, float] = {}
         self._ahead: Peer | None = None
-        self._next_look = math.inf
         self._cancelled = self._closed = self._checked_privacy = False
-        now = time.monotonic()
+        self._settled_at = now = time.monotonic()
         self._entry = Entry(
             run=run,
-            name=name[:MAX_NAME].encode(errors="replace").decode(),
+            name=entry_name(name),
             boot=boot_id(),
             pid=os.getpid(),
             priority=machine.settings.priority,
@@ -76,15 +77,15 @@ class Ledger:
             cpus_served_at=now,
         )
         self.own: OwnEntry | None = None
+        self._keeper: Keeper | None = None
         self._unusable: LedgerError | None = None
         try:
-            self.own = OwnEntry(self._folder, self.location.mode, self._entry)
+            self.own = OwnEntry(self.location, self._entry)
         except LedgerError as error:
             self._unusable = error
             warn(f"{error}. CPU tasks run without regard to other runs, and GPU tasks fail")
         else:
-            self._keeper = threading.Thread(target=self._keep, args=(self.own,), daemon=True)
-            self._keeper.start()
+            self._keeper = Keeper(self.own, self._attend)
 
     def set_engine(self, engine: str | None) -> None:
         """Name the container engine before the first container exists, for whoever cleans up."""
@@ -121,18 +122,24 @@ class Ledger:
 
     def release(self, grant: Grant) -> None:
         """Call only once nothing runs under the grant. Releasing twice is harmless."""
-        if grant.lease in self.grants and os.path.isdir(nested := self.nested_folder(grant)):
-            self._orphans.stop_nested(Path(nested))
-            remove_own_folder(Path(nested))
+        if grant.lease not in self.grants:
+            return
+        nested = self.location.path / grant.nested_name
+        if self._orphans.stop_nested(nested, grant.holding.cards, lambda: self._unbook(grant)):
+            self._unbook(grant)
+        else:
+            self._warn(f"{grant.holding.task} stays booked until the runs that it started are gone")
+
+    def _unbook(self, grant: Grant) -> None:
         with self.mutex:
             if self.grants.pop(grant.lease, None):
-                self._released_at |= dict.fromkeys(grant.holding.cards, time.monotonic())
+                self.clocks.note_release(grant)
                 self._mark_served(grant)
                 self.settle()
 
     def nested_folder(self, grant: Grant) -> str:
         """The private ledger for runs started under this grant. The first of them makes it."""
-        return f"{self.location.path}/{grant.lease}.nested"
+        return f"{self.location.path}/{grant.nested_name}"
 
     def cancel(self) -> None:
         """Fail every wait, now and later. Grants stay until they are released."""
@@ -148,48 +155,43 @@ class Ledger:
         with self.mutex:
             self._closed = True
         self._orphans.close()
-        if self.own:
-            self.own.nudge()
-            self._keeper.join()
-            self.own.close(keep=containers_remain or bool(self.grants))
-
-    def stopwatch(self, step: Step) -> Stopwatch:
-        """Runs while this run waits for that step and its cards are taken."""
-        key = cards_of(step), step.profile.gpu_count, step.gpu_share_mib
-        return self._stopwatches.setdefault(key, Stopwatch())
-
-    def last_held(self, cards: frozenset[CardUuid]) -> float:
-        """When this run last held one of these cards: inf if it does now, -inf if it never has."""
-        for grant in self.grants.values():
-            # Under max_gpus, any card that the run holds keeps it from the others.
-            capped = self._entry.limits.gpus is not None and grant.cards
-            if capped or not cards.isdisjoint(grant.holding.cards):
-                return math.inf
-        return max((self._released_at.get(card, -math.inf) for card in cards), default=-math.inf)
+        if self.own and self._keeper:
+            self._keeper.stop()
+            self.own.close(keep=containers_remain or bool(self.grants) or self._orphans.left_nested)
 
     def settle(self, wake_others: bool = False) -> None:
         """Take what is this run's due, and wake the runs that are due something."""
         with self.mutex, self._failing_waiters():
             if self._closed:
                 return
+            self._settled_at, run = time.monotonic(), self._entry.run
             # Published before reading: whoever frees something later sees that we want it.
             wake_others |= self._publish()
             self._read_others()
+            races_lost = 0
             while True:
                 self._look_at_cards()
                 lines, own = self._current()
                 placement = self._place(own)
-                due = [given for given in placement.assignments if given.run == own.run]
+                due = [given for given in placement.assignments if given.run == run]
                 if not due:
+                    break
+                if races_lost == _MOST_RACES_LOST or self._others_may_be_missing():
+                    self._look_again_soon()
                     break
                 wake_others = True
                 if not self._take(due, lines, own):
+                    races_lost += 1
                     time.sleep(os.urandom(1)[0] / 50_000)  # up to 5 ms, so that racers fall apart
                     self._read_others()
-            wake_others |= self._publish()
-            self._note_shortages(lines, placement)
-            for run in {given.run for given in placement.assignments} if wake_others else ():
-                self._folder.wake(self.peers[run])
+            if self._publish() or wake_others:
+                for other in {given.run for given in placement.assignments} - {run}:
+                    self._folder.wake(self.peers[other])
+            self.clocks.update(
+                lines, [placement.shortages.get((run, n), ()) for n in range(len(lines))]
+            )
+            position = placement.queue.index(run) if lines else 0
+            self._ahead = self.peers[placement.queue[position - 1]] if position else None
 
     @contextlib.contextmanager
     def _failing_waiters(self) -> Iterator[None]:
@@ -197,17 +199,17 @@ class Ledger:
             yield
         except (OSError, TaskberthError) as error:
             told = ledger_error(self.location.path, error) if isinstance(error, OSError) else error
-            self._warn(str(told))
             for line in self.lines:
                 self.lines.fail(line, told)
+            self._warn(str(told))
 
     def _current(self) -> tuple[list[Line], Entry]:
-        lines = self.lines.oldest()
-        return lines, msgspec.structs.replace(
-            self._entry,
-            holdings=tuple(grant.holding for grant in self.grants.values()),
-            demands=tuple(line.demand(self.outsiders.obstacles) for line in lines),
-        )
+        """The lines that the entry has room for, and the entry. The rest come up as those go."""
+        lines = self.lines.oldest_first()
+        demands = within_weight(line.demand(self.outsiders.obstacles) for line in lines)
+        holdings = tuple(grant.holding for grant in self.grants.values())
+        entry = msgspec.structs.replace(self._entry, holdings=holdings, demands=demands)
+        return lines[: len(demands)], entry
 
     def _publish(self) -> bool:
         return bool(self.own and self.own.publish(self._current()[1]))
@@ -220,23 +222,26 @@ class Ledger:
                 continue
             if not peer.entry:
                 self._warn(f"ignoring a damaged ledger entry, {self.location.path}/{peer.run}.run")
-            elif peer.alive and not peer.stalled:
-                self.others.append(peer.entry)
             else:
-                self.others.append(msgspec.structs.replace(peer.entry, demands=()))
+                self.others.append(peer.entry)
+
+    def _others_may_be_missing(self) -> bool:
+        return bool(self.own and time.monotonic() - self.own.restored_at < _RESTORING_SECONDS)
+
+    def _look_again_soon(self) -> None:
+        if self._keeper:
+            self._keeper.look_in(_SECOND_LOOK_SECONDS)
 
     def _look_at_cards(self) -> None:
-        """Ask NVML about the cards that this run wants and the ledger shows as free."""
+        """Ask NVML about the cards that this run wants and that nobody holds whole."""
+        holdings = [grant.holding for grant in self.grants.values()]
+        holdings += [holding for entry in self.others for holding in entry.holdings]
         wanted = {card for line in self.lines for card in line.cards}
-        wanted.difference_update(
-            *(grant.holding.cards for grant in self.grants.values()),
-            *(holding.cards for entry in self.others for holding in entry.holdings),
-        )
+        wanted.difference_update(*(holding.cards for holding in holdings if not holding.share_mib))
         known = set(self.outsiders.obstacles)
-        self.outsiders.look_at(wanted)
-        if self.own and not known.issuperset(self.outsiders.obstacles):
-            self._next_look = time.monotonic() + _SECOND_LOOK_SECONDS
-            self.own.nudge()
+        self.outsiders.look_at(wanted, {card for holding in holdings for card in holding.cards})
+        if not known.issuperset(self.outsiders.obstacles):
+            self._look_again_soon()
         for card, fault in self.outsiders.faults.items():
             self._warn(f"GPU fault on {card}: {fault}. It is not handed out while that lasts")
         for line in self.lines if self.outsiders.faults else ():
@@ -251,7 +256,9 @@ class Ledger:
 
     def _place(self, own: Entry) -> Placement:
         several = any(want.gpu_count > 1 for demand in own.demands for want in demand.wants)
-        return place([own, *self.others], self._machine.distances if several else None)
+        stopped = {run for run, peer in self.peers.items() if peer.state == "stopped"}
+        distances = {own.run: self._machine.distances} if several else None
+        return place([own, *self.others], stopped, distances)
 
     def _take(self, due: Sequence[Assignment], lines: Sequence[Line], own: Entry) -> bool:
         """Publish the holdings, then look again. False if another run got there too."""
@@ -267,7 +274,7 @@ class Ledger:
             )
             self.own.publish(msgspec.structs.replace(own, holdings=holdings, demands=demands))
             self._read_others()
-            if not still_fits(own, due, self.others):
+            if self._others_may_be_missing() or not still_fits(own, due, self.others):
                 self._publish()
                 return False
         for ticket, grant in zip(tickets, grants, strict=True):
@@ -289,56 +296,27 @@ class Ledger:
             given.cards,
             step.gpu_share_mib or 0,
         )
-        return Grant(f"{self._entry.run}.{next(self._leases)}", step, offer, cards, holding)
+        lease = f"{self._entry.run}.{next(self._leases)}"
+        return Grant(lease, step, offer, cards, holding, f"{lease}.{os.urandom(6).hex()}.nested")
 
     def _mark_served(self, grant: Grant) -> None:
         field = "gpus_served_at" if grant.cards else "cpus_served_at"
         self._entry = msgspec.structs.replace(self._entry, **{field: time.monotonic()})
 
-    def _note_shortages(self, lines: Sequence[Line], placement: Placement) -> None:
-        run, running = self._entry.run, set()
-        for index, line in enumerate(lines):
-            shortages = placement.shortages[run, index]
-            for step, shortage in zip(line.steps, shortages, strict=True):
-                if shortage == "cards":
-                    running.add(self.stopwatch(step))
-            if shortages != line.shortages:
-                line.shortages = shortages
-                for ticket in line.tickets:
-                    ticket.changed.set()
-        now = time.monotonic()
-        for stopwatch in self._stopwatches.values():
-            stopwatch.set(stopwatch in running, now)
-        position = placement.queue.index(run) if lines else 0
-        self._ahead = self.peers[placement.queue[position - 1]] if position else None
-
-    def _keep(self, own: OwnEntry) -> None:
-        """The background thread: answers wake-ups, and beats."""
-        next_beat = time.monotonic() + BEAT_SECONDS
-        last_poll = time.monotonic()
-        while not self._closed:
-            woken = own.sleep(min(next_beat, self._next_look) - time.monotonic())
-            with self.mutex, self._failing_waiters():
-                now = time.monotonic()
-                poll = now >= self._next_look
-                if poll:
-                    self._next_look = math.inf
-                if now >= next_beat:
-                    next_beat = now + BEAT_SECONDS
-                    own.publish()
-                    poll |= now - last_poll > _BACKUP_POLL_SECONDS or self._may_have_missed_news()
-                if self.lines and (woken or poll):
-                    last_poll = now
-                    self.settle(wake_others=poll)
+    def _attend(self, woken: bool, beat: bool, look: bool) -> None:
+        with self.mutex, self._failing_waiters():
+            if beat and self.own:
+                self.own.publish()
+            if self.lines:
+                look = look or (beat and self._may_have_missed_news())
+                if woken or look:
+                    self.settle(wake_others=look)
 
     def _may_have_missed_news(self) -> bool:
-        if not self.lines:
-            return False
-        if not self._ahead or self._folder.read(self._ahead.run) != self._ahead:
+        if not self._ahead or time.monotonic() - self._settled_at > _BACKUP_POLL_SECONDS:
             return True
-        return self.outsiders.any_left()
+        return self._folder.read(self._ahead.run) != self._ahead or self.outsiders.any_left()
 
-    def _orphan_cleared(self, peer: Peer, stopped: bool) -> None:
-        how = "its tasks are now stopped" if stopped else "its cards have been idle for 30s"
+    def _orphan_cleared(self, peer: Peer, how: str) -> None:
         self._warn(f"run {peer.run} was killed; {how}, and what it held is free again")
         self.settle(wake_others=True)

@@ -13,6 +13,13 @@ PARENT_LEDGER = "TASKBERTH_TASK_LEDGER"
 PARENT_CPUS = "TASKBERTH_TASK_CPUS"
 PARENT_MEMORY_LIMIT = "TASKBERTH_TASK_MEMORY_LIMIT_MIB"
 
+_CONTAINER_MARKERS = (
+    "/.dockerenv",
+    "/run/.containerenv",
+    "/var/run/secrets/kubernetes.io",
+    "/run/systemd/container",
+)
+
 
 class Location(msgspec.Struct, frozen=True):
     path: Path
@@ -46,13 +53,16 @@ def within_parent_grant(settings: Settings) -> Settings:
     )
 
 
-def privacy_problem(location: Location, mountinfo: str = "/proc/self/mountinfo") -> str | None:
+def privacy_problem(location: Location, root: str = "") -> str | None:
     """Why other runs on this machine may not see this ledger, if there is a reason to think so."""
     if location.nested:
         return None
     path = os.path.realpath(location.path)
-    mount_point, source, file_system = _mount_of(path, mountinfo)
-    in_container = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
+    try:
+        mount_point, source, file_system = _mount_of(path, f"{root}/proc/self/mountinfo")
+    except OSError:
+        return None
+    in_container = any(os.path.exists(root + marker) for marker in _CONTAINER_MARKERS)
     # A virtual machine built from an image keeps /.dockerenv, but its root is a whole disk.
     whole_disk = source == "/" and file_system in ("ext4", "xfs")
     on_image = mount_point == "/" and not whole_disk

@@ -1,6 +1,6 @@
 """Cards that the ledger shows as free, but that cannot be handed out."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
 from taskberth.machine.cards import CardUuid
@@ -17,18 +17,24 @@ class Outsiders:
         self._nested = nested  # then whatever else is on the cards belongs to the same grant
         self.obstacles: dict[CardUuid, str] = {}
         self.faults: dict[CardUuid, str] = {}
+        self._shared: Container[CardUuid] = ()
 
-    def look_at(self, cards: Iterable[CardUuid]) -> None:
+    def look_at(self, cards: Iterable[CardUuid], shared: Container[CardUuid]) -> None:
+        """The use of a `shared` card is its holders', but it can still be lost or prohibited."""
+        self._shared = shared
         threshold = None if self._nested else self._machine.settings.outsider_memory
         readings = {card: self._machine.read(card) for card in cards}
-        found = {card: obstacle(reading, threshold) for card, reading in readings.items()}
+        found = {
+            card: obstacle(reading, None if card in shared else threshold)
+            for card, reading in readings.items()
+        }
         self.obstacles = {card: text for card, text in found.items() if text}
         self.faults = {card: reading.fault for card, reading in readings.items() if reading.fault}
 
     def any_left(self) -> bool:
         """Whether an obstacle has gone since the last look."""
         before = len(self.obstacles)
-        self.look_at(list(self.obstacles))
+        self.look_at(list(self.obstacles), self._shared)
         return len(self.obstacles) < before
 
 

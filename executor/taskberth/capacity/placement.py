@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -35,37 +35,67 @@ class Placement(msgspec.Struct):
     queue: list[str] = []  # the runs that want something, first in line first
 
 
-class _RunUse(msgspec.Struct):
+class _Use(msgspec.Struct):
+    """What one run, or several, hold, and what waiting requests have laid claim to."""
+
     cards: set[CardUuid] = set()
     cpus: int = 0
     cpu_task_cpus: int = 0
     memory_mib: int = 0
+    claimed_cards: set[CardUuid] = set()
+    claimed_cpus: int = 0
+    claimed_mib: int = 0
+    fallback_claimed_mib: int = 0  # holds off CPU work only
+
+    def add(self, holding: Holding) -> None:
+        self.cards.update(holding.cards)
+        self.cpus += holding.cpus
+        self.cpu_task_cpus += 0 if holding.cards else holding.cpus
+        self.memory_mib += holding.memory_mib
+
+    def spare_mib(self, limit_mib: int, want: Want) -> int:
+        """The memory that would be left after this grant."""
+        claimed = self.claimed_mib + (0 if want.gpu_count else self.fallback_claimed_mib)
+        return limit_mib - self.memory_mib - claimed - want.memory_mib
+
+    def lacks_cores(self, limit: int, want: Want) -> bool:
+        """GPU tasks never wait for cores, so they may book them all. One CPU task still runs."""
+        contested = bool(self.cpu_task_cpus or self.claimed_cpus) and not want.gpu_count
+        return contested and self.cpus + self.claimed_cpus + want.cpus > limit
+
+    def claim_memory(self, want: Want) -> None:
+        if want.is_fallback:
+            self.fallback_claimed_mib += want.memory_mib
+        else:
+            self.claimed_mib += want.memory_mib
+
+
+class _CardUse(msgspec.Struct):
+    shared_mib: float = 0  # inf if it is held whole
+    holders_memory_mib: int = 0
 
 
 class _Books:
-    """What is held, and what waiting requests have laid claim to."""
-
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self.runs: dict[str, _RunUse] = {}
-        self.all = _RunUse()
-        self.on_card: dict[CardUuid, list[Holding]] = {}
-        self.claimed_cards: set[CardUuid] = set()
-        self.claimed_cpus = 0
-        self.claimed_mib = 0
-        self.fallback_claimed_mib = 0  # holds off CPU work only
+    def __init__(self, entries: Iterable[Entry], stopped: Container[str] = ()) -> None:
+        self.runs: dict[str, _Use] = {}
+        self.all = _Use()
+        self.stuck = _Use()  # held by stopped runs, which may never give it back
+        self.on_card: dict[CardUuid, _CardUse] = {}
+        self.at_gpu_cap: set[str] = set()  # runs with a request that waits for room under max_gpus
         for entry in entries:
-            self.runs[entry.run] = _RunUse()
+            self.runs[entry.run] = _Use()
             for holding in entry.holdings:
                 self.book(entry, holding)
+                if entry.run in stopped:
+                    self.stuck.add(holding)
 
     def book(self, entry: Entry, holding: Holding) -> None:
-        for use in (self.all, self.runs[entry.run]):
-            use.cards.update(holding.cards)
-            use.cpus += holding.cpus
-            use.cpu_task_cpus += 0 if holding.cards else holding.cpus
-            use.memory_mib += holding.memory_mib
+        self.all.add(holding)
+        self.runs[entry.run].add(holding)
         for card in holding.cards:
-            self.on_card.setdefault(card, []).append(holding)
+            use = self.on_card.setdefault(card, _CardUse())
+            use.shared_mib += holding.share_mib or math.inf
+            use.holders_memory_mib += holding.memory_mib
 
     def free_cards(self, want: Want, pool: Pool) -> list[CardUuid]:
         """Shared cards come first, so that shares fill one card before they take another."""
@@ -73,62 +103,67 @@ class _Books:
         return sorted(free, key=lambda card: card not in self.on_card)
 
     def _has_room(self, card: CardUuid, want: Want, pool: Pool) -> bool:
-        if card in self.claimed_cards:
+        if card in self.all.claimed_cards:
             return False
-        shares = [holding.share_mib for holding in self.on_card.get(card, ())]
-        if not shares:
-            return True
-        return (
-            bool(want.share_mib) and all(shares) and sum(shares) + want.share_mib <= pool.card_mib
-        )
+        use = self.on_card.get(card)
+        return not use or use.shared_mib + (want.share_mib or math.inf) <= pool.card_mib
 
-    def over_gpu_cap(self, entry: Entry, cards: Iterable[CardUuid]) -> bool:
-        cap = entry.limits.gpus
-        return cap is not None and len(self.runs[entry.run].cards.union(cards)) > cap
-
-    def spare_mib(self, entry: Entry, want: Want) -> int:
-        """The machine's memory that would be left after this grant."""
-        claimed = self.claimed_mib + (0 if want.gpu_count else self.fallback_claimed_mib)
-        return entry.limits.machine_memory_mib - self.all.memory_mib - claimed - want.memory_mib
+    def within_gpu_cap(self, entry: Entry, free: list[CardUuid], count: int) -> list[CardUuid]:
+        """Those of the free cards of which the run may take any `count`."""
+        cap, held = entry.limits.gpus, self.runs[entry.run].cards
+        if entry.run in self.at_gpu_cap:
+            return []
+        if cap is None or len(held) + count <= cap:
+            return free
+        # A further share of a card that it holds already does not count.
+        unheld = [card for card in free if card not in held]
+        return [card for card in free if card in held] + unheld[: max(cap - len(held), 0)]
 
     def size_shortage(self, entry: Entry, want: Want) -> Shortage | None:
         limits, own = entry.limits, self.runs[entry.run]
-        if self.spare_mib(entry, want) < 0 or own.memory_mib + want.memory_mib > limits.memory_mib:
+        spare_mib = self.all.spare_mib(limits.machine_memory_mib, want)
+        if min(spare_mib, own.spare_mib(limits.memory_mib, want)) < 0:
             return "memory"
-        if want.gpu_count:
-            return None
-        # GPU tasks never wait for cores, so they may book them all. One CPU task still runs.
-        if (self.all.cpu_task_cpus or self.claimed_cpus) and (
-            self.all.cpus + self.claimed_cpus + want.cpus > limits.machine_cpus
-        ):
+        if self.all.lacks_cores(limits.machine_cpus, want) or own.lacks_cores(limits.cpus, want):
             return "cores"
-        return "cores" if own.cpu_task_cpus and own.cpus + want.cpus > limits.cpus else None
+        return None
 
     def claim(self, entry: Entry, want: Want, shortage: Shortage) -> None:
-        """Keep what is freed for this request, unless its own run's limits hold it back."""
+        """Keep what is freed for this request.
+
+        One that its run's own limits hold back claims against that run alone. One that needs what
+        an outsider or a stopped run holds claims nothing, as that may never be freed.
+        """
         limits, own = entry.limits, self.runs[entry.run]
         if shortage == "cards":
-            # Cards held by outsiders may never be freed, so those do not justify a claim.
-            pools = [pool for pool in want.pools if len(pool.cards) >= want.gpu_count]
-            capped = limits.gpus is not None and len(own.cards) + want.gpu_count > limits.gpus
-            if pools and not capped:
-                nearest = max(pools, key=lambda pool: len(self.free_cards(want, pool)))
-                self.claimed_cards.update(nearest.cards)
+            self._claim_cards(entry, want)
         elif shortage == "cores":
-            if limits.cpus >= limits.machine_cpus or own.cpus + want.cpus <= limits.cpus:
-                self.claimed_cpus += want.cpus
-        elif limits.memory_mib >= limits.machine_memory_mib or (
-            own.memory_mib + want.memory_mib <= limits.memory_mib
+            if limits.cpus < limits.machine_cpus and own.lacks_cores(limits.cpus, want):
+                own.claimed_cpus += want.cpus
+            elif not self.stuck.lacks_cores(limits.machine_cpus, want):
+                self.all.claimed_cpus += want.cpus
+        elif limits.memory_mib < limits.machine_memory_mib and (
+            own.spare_mib(limits.memory_mib, want) < 0
         ):
-            if want.is_fallback:
-                self.fallback_claimed_mib += want.memory_mib
-            else:
-                self.claimed_mib += want.memory_mib
+            own.claim_memory(want)
+        elif self.stuck.spare_mib(limits.machine_memory_mib, want) >= 0:
+            self.all.claim_memory(want)
+
+    def _claim_cards(self, entry: Entry, want: Want) -> None:
+        pools = [p for p in want.pools if len(set(p.cards) - self.stuck.cards) >= want.gpu_count]
+        if not pools:
+            return
+        nearest = max(pools, key=lambda pool: len(self.free_cards(want, pool)))
+        cap, held = entry.limits.gpus, self.runs[entry.run].cards
+        if entry.run in self.at_gpu_cap or (cap is not None and len(held) + want.gpu_count > cap):
+            self.at_gpu_cap.add(entry.run)
+        else:
+            self.all.claimed_cards.update(nearest.cards)
 
     def needed_once_cards_free(self, want: Want) -> int:
         """The memory a GPU request needs beyond what the holders of its cards will give back."""
         given_back = (
-            sum(holding.memory_mib for holding in self.on_card.get(card, ()))
+            self.on_card[card].holders_memory_mib if card in self.on_card else 0
             for pool in want.pools
             for card in pool.cards
         )
@@ -143,17 +178,22 @@ class _Request(msgspec.Struct):
     just_served: bool = False
 
 
-def place(entries: Sequence[Entry], distances: Distances | None = None) -> Placement:
+def place(
+    entries: Sequence[Entry],
+    stopped: Container[str] = (),
+    distances: Mapping[str, Distances] | None = None,
+) -> Placement:
     """Serve requests by priority, then the run holding least, then least recently served, then age.
 
     A request that does not fit keeps a claim, so that smaller ones behind it cannot starve it.
+    The `stopped` runs are passed over. A run named in `distances` gets the best-connected cards.
     """
-    books, placement = _Books(entries), Placement()
+    books, placement = _Books(entries, stopped), Placement()
     pending = [
         _Request(entry, index, demand, demand.tasks)
         for entry in entries
         for index, demand in enumerate(entry.demands)
-        if demand.tasks
+        if demand.tasks and entry.run not in stopped
     ]
     served: Counter[str] = Counter()
 
@@ -177,7 +217,7 @@ def place(entries: Sequence[Entry], distances: Distances | None = None) -> Place
             continue
         if served[request.entry.run] == _MOST_ASSIGNMENTS_PER_RUN:
             continue
-        answer = _serve(request, pending, books, distances or {})
+        answer = _serve(request, pending, books, (distances or {}).get(request.entry.run, {}))
         if isinstance(answer, Assignment):
             placement.assignments.append(answer)
             served[request.entry.run] += 1
@@ -199,7 +239,8 @@ def _serve(
     for number, want in enumerate(wants):
         pool, cards = _pick_cards(entry, want, books, distances)
         shortage = "cards" if len(cards) < want.gpu_count else books.size_shortage(entry, want)
-        if not shortage and want.is_fallback and _would_idle_a_gpu(request, want, pending, books):
+        falls_back = want.is_fallback and number == len(wants) - 1
+        if not shortage and falls_back and _would_idle_a_gpu(request, want, pending, books):
             shortage = "memory"
         if not shortage:
             books.book(entry, _holding(want, cards))
@@ -217,15 +258,15 @@ def _pick_cards(
         return sum(distances.get(frozenset(pair), 0) for pair in itertools.combinations(cards, 2))
 
     for number, pool in enumerate(want.pools):
-        free = books.free_cards(want, pool)
+        free = books.within_gpu_cap(entry, books.free_cards(want, pool), want.gpu_count)
         if len(free) < want.gpu_count:
             continue
         cards = tuple(free[: want.gpu_count])
         if distances and 1 < want.gpu_count <= 16:
             choices = itertools.combinations(free, want.gpu_count)
             cards = min(itertools.islice(choices, _MOST_CARD_SETS_COMPARED), key=spread)
-        if not books.over_gpu_cap(entry, cards):
-            return number, tuple(sorted(cards, key=pool.cards.index))
+        chosen = set(cards)
+        return number, tuple(card for card in dict.fromkeys(pool.cards) if card in chosen)
     return None, ()
 
 
@@ -233,7 +274,8 @@ def _would_idle_a_gpu(
     request: _Request, fallback: Want, pending: Sequence[_Request], books: _Books
 ) -> bool:
     """Whether this CPU fallback would leave too little memory for the first waiting GPU request."""
-    beside_mib = request.entry.limits.machine_memory_mib - fallback.memory_mib
+    machine_mib = request.entry.limits.machine_memory_mib
+    beside_mib = machine_mib - fallback.memory_mib
     for other in pending:
         if other.tasks <= (other is request):
             continue
@@ -243,7 +285,7 @@ def _would_idle_a_gpu(
             wants = [want for want in wants if want.memory_mib <= beside_mib]
         if wants:
             needed = max(map(books.needed_once_cards_free, wants))
-            return books.spare_mib(request.entry, fallback) < needed
+            return books.all.spare_mib(machine_mib, fallback) < needed
     return False
 
 

@@ -125,9 +125,10 @@ def _gpu_step(
     limits = machine.limits
     if limits.gpus is not None and profile.gpu_count > limits.gpus:
         return Skipped(profile, f"max_gpus is {limits.gpus}")
+    able = [card for card in machine.cards if _meets_needs(card, profile, machine)]
     cards = [
         card
-        for card in machine.cards
+        for card in able
         if not (card.is_slice and profile.gpu_count > 1)  # CUDA uses one slice per process
         and (card.memory_mib or 0) >= (share_mib or 0)
         and not machine.read(card.uuid).prohibited
@@ -140,7 +141,11 @@ def _gpu_step(
                 f"{'; '.join(machine.faults)}. Check it with nvidia-smi, or leave the card out "
                 "with CUDA_VISIBLE_DEVICES"
             )
-        return Skipped(profile, _why_not(machine, share_mib, len(machine.cards) - len(cards)))
+        if machine.cards and not able:
+            return Skipped(profile, f"no card here has {profile.card_needs}")
+        reason = _why_not(machine, share_mib, len(able) - len(cards))
+        lacking = len(machine.cards) - len(able)
+        return Skipped(profile, f"{reason}; it needs {profile.card_needs}" if lacking else reason)
     waits = [wait for wait in (profile.wait_seconds, machine.settings.max_wait) if wait is not None]
     return Step(
         profile=profile,
@@ -150,6 +155,12 @@ def _gpu_step(
         gpu_share_mib=share_mib,
         wait_seconds=min(waits, default=None),
     )
+
+
+def _meets_needs(card: Card, profile: Profile, machine: Machine) -> bool:
+    if not (needs := profile.card_needs):
+        return True
+    return needs.met_by(card.capability, machine.nvml.cuda_version if needs.least_cuda else None)
 
 
 def _offers(

@@ -2,20 +2,18 @@
 
 import pwd
 import time
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from taskberth.capacity.entry import Entry
-from taskberth.capacity.folder import LedgerFolder, Peer, ledger_error
+from taskberth.capacity.folder import LedgerFolder, Peer, RunState, ledger_error
 from taskberth.capacity.location import find_ledger
-from taskberth.capacity.orphans import holds_nothing
 from taskberth.capacity.outsiders import obstacle
-from taskberth.capacity.placement import place
+from taskberth.capacity.placement import Shortage, place
+from taskberth.capacity.remains import holds_nothing
 from taskberth.errors import GpuFault
 from taskberth.machine.machine import Machine
-
-RunState = Literal["running", "stopped", "killed"]
 
 
 class Who(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,14 +60,10 @@ def read_status(machine: Machine) -> Status:
         peers = [peer for peer in folder.scan() if peer.alive or not holds_nothing(peer, folder)]
     except OSError as error:
         raise ledger_error(folder.path, error) from None
-    status.problems += [f"{peer.run}.run is damaged" for peer in peers if not peer.entry]
+    status.problems += [f"{peer.run}.run is damaged" for peer in peers if peer.damaged]
     runs = [(peer, peer.entry) for peer in peers if peer.entry]
-    placement = place(
-        [
-            entry if _state(peer) == "running" else msgspec.structs.replace(entry, demands=())
-            for peer, entry in runs
-        ]
-    )
+    stopped = {peer.run for peer in peers if peer.state == "stopped"}
+    placement = place([entry for _, entry in runs], stopped)
     in_line = {run: position for position, run in enumerate(placement.queue)}
     for peer, entry in sorted(runs, key=lambda run: in_line.get(run[0].run, len(in_line))):
         for holding in entry.holdings:
@@ -81,19 +75,13 @@ def read_status(machine: Machine) -> Status:
                 memory_mib=holding.memory_mib,
             )
             status.holders.append(holder)
-        for index, demand in enumerate(entry.demands if peer.alive else ()):
-            shortages = placement.shortages.get((entry.run, index), ())
-            reason = " and ".join(dict.fromkeys(shortages))
+        for index, demand in enumerate(entry.demands):
             waiter = Waiter(
                 **_who(peer, entry, demand.task, demand.since),
                 tasks=demand.tasks,
                 priority=entry.priority,
                 profiles=tuple(want.label for want in demand.wants),
-                reason="passed over"
-                if peer.stalled
-                else f"short of {reason}"
-                if reason
-                else "next",
+                reason=_reason(peer, placement.shortages.get((entry.run, index), ())),
             )
             status.waiters.append(waiter)
     _add_outsiders(status, machine)
@@ -119,15 +107,17 @@ def _who(peer: Peer, entry: Entry, task: str, since: float) -> dict[str, Any]:
         name=entry.name,
         user=user_name(peer.uid),
         pid=entry.pid,
-        state=_state(peer),
+        state=peer.state,
         task=task,
         seconds=seconds,
     )
     return msgspec.structs.asdict(who)
 
 
-def _state(peer: Peer) -> RunState:
-    return "killed" if not peer.alive else "stopped" if peer.stalled else "running"
+def _reason(peer: Peer, shortages: tuple[Shortage, ...]) -> str:
+    if peer.state == "stopped":
+        return "passed over"
+    return f"short of {' and '.join(dict.fromkeys(shortages))}" if shortages else "next"
 
 
 def user_name(uid: int) -> str:

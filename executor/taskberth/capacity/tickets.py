@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 
 import msgspec
 
-from taskberth.capacity.entry import MAX_DEMANDS, MAX_NAME, Demand, Holding, Pool, Want
+from taskberth.capacity.entry import Demand, Holding, Pool, Want, entry_name
 from taskberth.capacity.placement import Shortage
 from taskberth.capacity.plan import Offer, Shape, Step
 from taskberth.errors import TaskberthError
@@ -20,6 +20,7 @@ class Grant(msgspec.Struct, frozen=True):
     offer: Offer | None
     cards: tuple[Card, ...]
     holding: Holding
+    nested_name: str  # of its private ledger; unguessable, so that no other user makes it first
 
     @property
     def shape(self) -> Shape:
@@ -27,10 +28,10 @@ class Grant(msgspec.Struct, frozen=True):
 
 
 class Ticket:
-    """One waiting task. `changed` is set on a grant, an error, or a change of shortages."""
+    """One waiting task. `changed` is set on a grant, an error, or news for its clock."""
 
     def __init__(self, task: str, ready_at: float, steps: tuple[Step, ...]) -> None:
-        self.task = task[:MAX_NAME].encode(errors="replace").decode()
+        self.task = entry_name(task)
         self.ready_at = ready_at
         self.steps = steps  # those open so far
         self.grant: Grant | None = None
@@ -45,7 +46,12 @@ class Line:
         self.steps = steps
         self.tickets: dict[Ticket, None] = {}
         self.shortages: tuple[Shortage, ...] = ()
+        self.behind_own_run = False  # its run holds one of its cards
         self.cards = frozenset(card for step in steps for card in cards_of(step))
+
+    def notify(self) -> None:
+        for ticket in self.tickets:
+            ticket.changed.set()
 
     def demand(self, unusable: Container[CardUuid]) -> Demand:
         first = next(iter(self.tickets))
@@ -63,9 +69,8 @@ class Lines:
     def __bool__(self) -> bool:
         return bool(self._by_steps)
 
-    def oldest(self) -> list[Line]:
-        """As many as an entry can show. The rest come up as these are served."""
-        return sorted(self, key=lambda line: next(iter(line.tickets)).ready_at)[:MAX_DEMANDS]
+    def oldest_first(self) -> list[Line]:
+        return sorted(self, key=lambda line: next(iter(line.tickets)).ready_at)
 
     def of(self, ticket: Ticket) -> Line | None:
         line = self._by_steps.get(ticket.steps)
@@ -88,7 +93,7 @@ class Lines:
         del self._by_steps[line.steps]
         for ticket in line.tickets:
             ticket.error = copy.copy(error)  # each thread raises its own
-            ticket.changed.set()
+        line.notify()
 
 
 def cards_of(step: Step) -> tuple[CardUuid, ...]:
@@ -104,5 +109,5 @@ def _want(step: Step, unusable: Container[CardUuid]) -> Want:
         )
         for offer in step.offers
     )
-    label, count = step.profile.label[:MAX_NAME], step.profile.gpu_count
+    label, count = entry_name(step.profile.label), step.profile.gpu_count
     return Want(label, step.cpus, step.memory_mib, count, pools, share_mib, step.is_fallback)

@@ -8,8 +8,10 @@ import msgspec
 from taskberth.capacity.status import read_status
 from taskberth.cli import options
 from taskberth.cli.output import print_json, print_table
+from taskberth.errors import LedgerError
 from taskberth.machine.machine import Machine
 from taskberth.profiles.accelerators import ACCELERATORS
+from taskberth.runs.wording import printable
 from taskberth.units import show_mib
 
 
@@ -60,9 +62,7 @@ def main(arguments: Namespace) -> int:
 def _describe(machine: Machine) -> list[Described]:
     if not machine.cards:
         return []
-    status, serving = read_status(machine), machine.serving
-    states = {card: f"held by {holder.user}" for holder in status.holders for card in holder.cards}
-    states |= {outsider.card: outsider.reason for outsider in status.outsiders}
+    states, serving = _states(machine), machine.serving
     return [
         Described(
             index=card.index,
@@ -80,3 +80,18 @@ def _describe(machine: Machine) -> list[Described]:
         )
         for card in machine.cards
     ]
+
+
+def _states(machine: Machine) -> dict[str, str]:
+    """Of the cards that are not free."""
+    try:
+        status = read_status(machine)
+    except LedgerError as error:
+        print("taskberth:", printable(str(error)), file=sys.stderr)
+        return {card.uuid: "unknown" for card in machine.cards}
+    users: dict[str, set[str]] = {}
+    for holder in status.holders:
+        for card in holder.cards:
+            users.setdefault(card, set()).add(holder.user)
+    held = {card: f"held by {', '.join(sorted(names))}" for card, names in users.items()}
+    return held | {outsider.card: outsider.reason for outsider in status.outsiders}

@@ -22,7 +22,7 @@ class Card(msgspec.Struct, frozen=True):
     """A whole GPU or a MIG slice."""
 
     uuid: CardUuid
-    index: int  # NVML's; for people only, since it can change at a reboot
+    index: int  # for people and CUDA_VISIBLE_DEVICES only, since it can change at a reboot
     model: str
     memory_mib: int | None
     capability: tuple[int, int] | None
@@ -36,6 +36,8 @@ class Card(msgspec.Struct, frozen=True):
     def own_type(self) -> str:
         """`NVIDIA H100 80GB HBM3` is `nvidia-h100`. A slice or vGPU is not its parent's type."""
         words = [word for word in re.split(r"[\s-]+", self.model.lower()) if word]
+        if self.is_slice and "mig" not in words:  # a driver may give it its parent's name
+            words.append("mig")
         name = "-".join(["nvidia", *(word for word in words if not _NOISE.fullmatch(word))])
         return _AWS_SPELLING.get(name, name)
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import psutil
@@ -14,25 +15,30 @@ from taskberth.units import MIB, MIB_PER_GIB
 # Left to the system, the container engine and the workflow engine.
 _MARGIN_SHARE, _MARGIN_MOST_MIB = 0.05, 8 * MIB_PER_GIB
 
+# Checked when another run's limits are read from the ledger.
+_MOST = 2**48
+Amount = Annotated[int, msgspec.Meta(ge=0, le=_MOST)]
+
 
 class Limits(msgspec.Struct, frozen=True):
     """All runs together stay within the machine; one run stays within its own limits."""
 
-    machine_cpus: int
-    machine_memory_mib: int
-    cpus: int
-    memory_mib: int
-    gpus: int | None = None
+    machine_cpus: Amount
+    machine_memory_mib: Amount
+    cpus: Amount
+    memory_mib: Amount
+    gpus: Amount | None = None
 
 
 def find_limits(settings: Settings) -> Limits:
     cgroup_cpus, cgroup_bytes = cgroup_limits()
     total_bytes = psutil.virtual_memory().total
+    chosen_mib = min(settings.max_memory or 0, _MOST)
     return Limits(
         machine_cpus=settings.max_cpus or psutil.cpu_count() or 1,
-        machine_memory_mib=settings.max_memory or _less_margin(total_bytes),
+        machine_memory_mib=chosen_mib or _less_margin(total_bytes),
         cpus=settings.max_cpus or min([len(os.sched_getaffinity(0)), *cgroup_cpus]),
-        memory_mib=settings.max_memory or _less_margin(min([total_bytes, *cgroup_bytes])),
+        memory_mib=chosen_mib or _less_margin(min([total_bytes, *cgroup_bytes])),
         gpus=settings.max_gpus,
     )
 
@@ -58,8 +64,8 @@ def cgroup_limits(
                 _read(f"{folder}/cpu.cfs_quota_us"),
                 _read(f"{folder}/cpu.cfs_period_us"),
             ]
-            if quota[0].isdigit():
-                cpus.append(math.ceil(int(quota[0]) / int(quota[1])))
+            if quota[0].isdigit() and quota[-1].isdigit():
+                cpus.append(math.ceil(int(quota[0]) / int(quota[-1])))
             size = _read(f"{folder}/memory.max") or _read(f"{folder}/memory.limit_in_bytes")
             if size.isdigit():
                 sizes.append(int(size))

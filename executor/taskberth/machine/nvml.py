@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -21,6 +22,8 @@ _NO_GPU_HINT = "To run with no GPU, set CUDA_VISIBLE_DEVICES to the empty string
 
 # Below a CUDA context's size, and above that of an idle MPS server.
 _COMPUTING_MIB = 100
+# What a desktop with large screens and a browser may hold. More is a game or a renderer.
+_MOST_DISPLAY_MIB = 2048
 
 
 class Reading(msgspec.Struct, frozen=True):
@@ -51,26 +54,26 @@ class Nvml:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-                raise GpuFault(
-                    f"the NVIDIA driver does not answer: {error}. Check it with nvidia-smi; after "
-                    f"a driver upgrade, reboot. {_NO_GPU_HINT}"
-                ) from None
+                raise _driver_fault(error) from None
             if os.path.exists("/dev/nvidiactl"):
                 raise GpuFault(
                     "this machine has an NVIDIA device, but libnvidia-ml.so.1 was not found. "
                     f"Install the driver's utilities. {_NO_GPU_HINT}"
                 ) from None
             return
-        for index in range(count):
+        withheld = 0  # CUDA does not number these, so CUDA_VISIBLE_DEVICES does not either
+        for position in range(count):
+            index = position - withheld
             try:
-                self.cards += self._probe(index)
+                self.cards += self._probe(pynvml.nvmlDeviceGetHandleByIndex(position), index)
             except pynvml.NVMLError as error:
                 # No permission means that a cgroup keeps the card from us, as under Slurm.
-                if error.value != pynvml.NVML_ERROR_NO_PERMISSION:
+                if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
+                    withheld += 1
+                else:
                     self.faults.append(f"GPU {index}: {error}")
 
-    def _probe(self, index: int) -> list[Card]:
-        parent = pynvml.nvmlDeviceGetHandleByIndex(index)
+    def _probe(self, parent: Any, index: int) -> list[Card]:
         capability = _if_supported(pynvml.nvmlDeviceGetCudaComputeCapability, parent)
         mig_mode = _if_supported(pynvml.nvmlDeviceGetMigMode, parent)
         mode = _if_supported(pynvml.nvmlDeviceGetComputeMode, parent)
@@ -97,10 +100,11 @@ class Nvml:
             drawing = _processes(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle)
         except pynvml.NVMLError as error:
             return Reading(fault=str(error))
+        # A process on both lists may be a browser or a renderer, so its memory decides.
+        display_mib = sum(mib or 0 for pid, mib in drawing.items() if pid not in computing)
         return Reading(
             used_mib=memory.used // MIB if memory else None,
-            # A process on both lists may be a browser or a renderer, so its memory decides.
-            display_mib=sum(mib or 0 for pid, mib in drawing.items() if pid not in computing),
+            display_mib=min(display_mib, _MOST_DISPLAY_MIB),
             computing_pids=tuple(
                 pid
                 for pid, mib in computing.items()
@@ -108,6 +112,15 @@ class Nvml:
             ),
             prohibited=mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
         )
+
+    @cached_property
+    def cuda_version(self) -> tuple[int, int] | None:
+        """The newest CUDA that the driver supports."""
+        try:
+            version = _if_supported(pynvml.nvmlSystemGetCudaDriverVersion)
+        except pynvml.NVMLError as error:
+            raise _driver_fault(error) from None
+        return (version // 1000, version % 1000 // 10) if version else None
 
     def distances(self, cards: Sequence[Card]) -> dict[frozenset[CardUuid], int]:
         """For each pair of whole cards: 0 for NVLink, and more for each PCIe level between."""
@@ -125,6 +138,13 @@ class Nvml:
             return 100 + int(pynvml.nvmlDeviceGetTopologyCommonAncestor(*pair))
         except pynvml.NVMLError:
             return 100 + int(pynvml.NVML_TOPOLOGY_SYSTEM)
+
+
+def _driver_fault(error: Exception) -> GpuFault:
+    return GpuFault(
+        f"the NVIDIA driver does not answer: {error}. Check it with nvidia-smi; after a driver "
+        f"upgrade, reboot. {_NO_GPU_HINT}"
+    )
 
 
 def _slices(parent: Any) -> Iterator[Any]:
