@@ -28,8 +28,8 @@ class TaskFailed(TaskberthError):
 
 
 class Cancelled(TaskberthError):
-    def __init__(self) -> None:
-        super().__init__("the run was cancelled")
+    def __str__(self) -> str:
+        return "the run was cancelled"
 
 
 class NoProfileAvailable(TaskberthError):

@@ -19,10 +19,15 @@ class PlainProgress:
     def __init__(self, write: Callable[[str, bool], None] | None = None) -> None:
         self._write = write or _to_stderr
         self._told_at: dict[str, float] = {}
+        self._not_cached: set[tuple[str, str]] = set()
         self.summary = Summary()
 
     def __call__(self, event: events.Event) -> None:
         self.summary.add(event)
+        if isinstance(event, events.NotCached):  # once for a task, not for each of its shards
+            if (event.task, event.reason) in self._not_cached:
+                return
+            self._not_cached.add((event.task, event.reason))
         if isinstance(event, events.Ended):
             lines = self.summary.lines(event)
         else:
