@@ -152,21 +152,9 @@ class Run:
                 self._record.close()
 
     def _open_cache(self) -> "RunCache | None":
-        from taskberth.cache.files import Unusable, why
-        from taskberth.cache.locations import locate
         from taskberth.cache.run_cache import RunCache
-        from taskberth.cache.store import Store
 
-        folder = locate(self.settings.cache)
-        try:
-            store = Store(folder)
-        except (OSError, Unusable) as error:
-            self.warn(f"running without the cache in {folder}: {why(error)}")
-            return None
-        cache = RunCache(store, self.settings, self.id, self.emit, self._abandoned)
-        self.emit(events.Notice("note", f"cache: {folder} ({cache.behavior})"))
-        cache.adopt_abandoned()
-        return cache
+        return RunCache.open(self.settings, self.id, self.emit, self._abandoned)
 
     def _lose_record(self, error: OSError) -> None:
         self._record = None

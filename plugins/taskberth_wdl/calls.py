@@ -118,14 +118,14 @@ class WdlCall:
         )
         for warning in warnings:
             self.wdl_run.run.warn(warning.unlabelled)
-        declared = self._declared_env()
+        derived = self._derived_env()
         env = {**container.runtime_values["env"], **self.wdl_run.env}
         return Task(
             name=evaluated.task.name,
             call=".".join(self._call_names()),
             profiles=profiles,
             image=image,
-            env={name: value for name, value in env.items() if name not in declared},
+            env={name: value for name, value in env.items() if name not in derived},
             timeout_seconds=timeout,
             queued_seconds=self.wdl_run.queue.queued_seconds(),
         )
@@ -135,10 +135,14 @@ class WdlCall:
         parts = f"{self._evaluated.logger.name}.".replace(".t:", ".w:").split(".w:call-")[1:]
         return [part.rstrip(".") for part in parts] or [self._container.run_id]
 
-    def _declared_env(self) -> dict[str, str]:
+    def _derived_env(self) -> dict[str, str]:
+        """Variables that may hold this run's paths. The key has what they are made from instead."""
         task, env = self._evaluated.task, self._container.runtime_values["env"]
         declarations = (*(task.inputs or ()), *task.postinputs)
-        return {decl.name: env[decl.name] for decl in declarations if decl.decor.get("env")}
+        names = [decl.name for decl in declarations if decl.decor.get("env")]
+        if env.get("TMPDIR", "").startswith(f"{self._container.container_dir}/work/"):
+            names.append("TMPDIR")
+        return {name: env[name] for name in names}
 
     def _look_up(self) -> None:
         wdl_run, container, task = self.wdl_run, self._container, self._evaluated.task
@@ -149,7 +153,11 @@ class WdlCall:
         if reason := why_not_cached(task):
             self._call.not_cached(reason)
             return
-        how_run = {"writable inputs": self._copies_inputs(), "network": self._network()}
+        how_run = {
+            "writable inputs": self._copies_inputs(),
+            "network": self._network(),
+            "variables": sorted(self._derived_env()),
+        }
         self._identity = identity = CallIdentity(
             self._evaluated, container, how_run, wdl_run.definitions
         )
@@ -209,7 +217,7 @@ class WdlCall:
             argv=[*shlex.split(cfg["task_runtime"]["command_shell"]), f"{inside}/command"],
             workdir=f"{inside}/work",
             mounts=mounts,
-            env=self._declared_env(),
+            env=self._derived_env(),
             capture=Capture(
                 container.host_stdout_txt(),
                 container.host_stderr_txt(),
