@@ -8,12 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from taskberth.errors import Cancelled, LaunchError, UsageError
+from taskberth.attempts import run_attempts
+from taskberth.capacity.plan import Shape
+from taskberth.errors import Cancelled, UsageError
 from taskberth.executor import Call, Task
 from taskberth.reservation import Request, one_call_run
 from taskberth.run import Listener, Run
-from taskberth.runtimes.base import Interrupted, Launch, Mount
-from taskberth.runtimes.supervisor import Exited, OutOfMemory
+from taskberth.runtimes.base import Launch, Mount
+from taskberth.runtimes.supervisor import OutOfMemory
 from taskberth.settings import Settings
 
 _FORWARDED = (
@@ -117,15 +119,16 @@ def _run_call(run: Run, call: Call, command: Command, folder: str) -> CommandRes
 
 
 def _launch(run: Run, call: Call, launch: Launch) -> CommandResult:
-    resource_type = call.reserve().shape.resource_type
-    with run.supervisor.starting():
-        outcome = call.launch(launch)
-    if isinstance(outcome, Interrupted):
-        raise LaunchError(f"{call.task.name} {outcome}. Run it again")
+    @contextlib.contextmanager
+    def starting(shape: Shape) -> Iterator[Launch]:
+        with run.supervisor.starting():
+            yield launch
+
+    outcome = run_attempts(call, starting)
     if isinstance(outcome, OutOfMemory):
         run.warn(f"{call.task.name} {outcome}. Raise --memory")
-    assert isinstance(outcome, Exited | OutOfMemory)
-    return CommandResult(outcome.code, resource_type)
+    assert call.grant
+    return CommandResult(outcome.code, call.grant.shape.resource_type)
 
 
 def _outside(path: str, folder: str) -> str | None:

@@ -6,6 +6,7 @@ An engine calls these steps from its own hooks and keeps its own retry loop. Not
 between `reserve` and the end of `launch`, which releases the grant.
 """
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -41,6 +42,8 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     env: Mapping[str, str] = {}
     timeout_seconds: float | None = None
     queued_seconds: float = 0.0  # that it was ready, but had no thread; counts toward its wait
+    memory_ceiling_mib: int | None = None  # the limit, on a profile whose memory is only booked
+    shm_mib: int | None = None
 
 
 class Call:
@@ -55,6 +58,7 @@ class Call:
         self.grant: Grant | None = None
         self._cached: CachedCall | None = None
         self._first_shape: Shape | None = None
+        self._ceiling_mib = task.memory_ceiling_mib
         self._attempt = 0
         self._seconds = 0.0
 
@@ -127,13 +131,16 @@ class Call:
             raise TaskFailed(f"{self.task.call} {outcome}. Raise the limit if it needs longer")
         return outcome
 
-    def next_attempt(self, after: Outcome | None) -> Grant:
-        """Reserve the same profile again, with a fresh wait; twice the memory if that ran out."""
+    def next_attempt(self, after: Outcome | None, memory_growth: float = 2) -> Grant:
+        """Reserve the same profile again, with a fresh wait, and more memory if that ran out."""
         assert self.grant
         step, offer = self.grant.step, self.grant.offer
         memory_mib = step.memory_mib
         if isinstance(after, OutOfMemory):
-            memory_mib = min(2 * memory_mib, self._run.machine.limits.memory_mib)
+            most_mib = self._run.machine.limits.memory_mib
+            memory_mib = min(math.ceil(memory_growth * memory_mib), most_mib)
+            if self._ceiling_mib:
+                self._ceiling_mib = math.ceil(memory_growth * self._ceiling_mib)
         offers = tuple(o for o in step.offers if offer and o.resource_type == offer.resource_type)
         again: Step = msgspec.structs.replace(step, offers=offers, memory_mib=memory_mib)
         self.release()
@@ -164,7 +171,8 @@ class Call:
         """What the reserved profile gives a command, with its variables."""
         assert self.grant
         grant, shape, run = self.grant, self.grant.shape, self._run
-        limit_mib = shape.memory_mib if shape.limits_memory else None
+        limit_mib = shape.memory_mib if shape.limits_memory else self._ceiling_mib
+        shm_mib = self.task.shm_mib or run.settings.shm_size
         env = {
             **self.task.env,
             "AWS_HEALTHOMICS_RESOURCE_TYPE": shape.resource_type,
@@ -184,7 +192,7 @@ class Call:
             cpus=shape.cpus,
             memory_limit_mib=limit_mib,
             # Shared memory counts toward the limit, so a generous size takes nothing away.
-            shm_mib=run.settings.shm_size or limit_mib or -(-run.machine.limits.memory_mib // 2),
+            shm_mib=shm_mib or limit_mib or -(-run.machine.limits.memory_mib // 2),
             env=env,
         )
 

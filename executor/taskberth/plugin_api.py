@@ -1,13 +1,22 @@
 """All that an engine plugin may import from the executor."""
 
+from taskberth.attempts import Retries, run_attempts
 from taskberth.cache.key import Identity, Input
 from taskberth.cache.manifest import Outputs
 from taskberth.capacity.plan import Shape
-from taskberth.errors import Cancelled, NoProfileAvailable, TaskberthError, UsageError
+from taskberth.errors import (
+    Cancelled,
+    LaunchError,
+    NoProfileAvailable,
+    TaskberthError,
+    UsageError,
+    did_you_mean,
+)
 from taskberth.executor import Call, Task
 from taskberth.machine.machine import Machine
 from taskberth.preflight import Certainty, TaskRequest, refuse_if_hopeless
 from taskberth.profiles import rules
+from taskberth.profiles.card_needs import CardNeeds
 from taskberth.profiles.findings import Finding, Place, RulesBroken, errors_in
 from taskberth.profiles.profile import Profile
 from taskberth.run import Listener, Run
@@ -16,6 +25,7 @@ from taskberth.runs.wording import printable
 from taskberth.runtimes.base import Capture, Interrupted, Launch, Mount
 from taskberth.runtimes.supervisor import Exited, Outcome, OutOfMemory
 from taskberth.settings import Settings, user_folder
+from taskberth.task_queue import TaskQueue
 from taskberth.units import MIB, parse_bytes, parse_seconds
 
 __all__ = [
@@ -23,6 +33,7 @@ __all__ = [
     "Call",
     "Cancelled",
     "Capture",
+    "CardNeeds",
     "Certainty",
     "Exited",
     "Finding",
@@ -30,6 +41,7 @@ __all__ = [
     "Input",
     "Interrupted",
     "Launch",
+    "LaunchError",
     "Listener",
     "Machine",
     "Mount",
@@ -40,14 +52,17 @@ __all__ = [
     "Place",
     "PlainProgress",
     "Profile",
+    "Retries",
     "RulesBroken",
     "Run",
     "Settings",
     "Shape",
     "Task",
+    "TaskQueue",
     "TaskRequest",
     "TaskberthError",
     "UsageError",
+    "did_you_mean",
     "errors_in",
     "parse_bytes",
     "parse_seconds",
@@ -55,5 +70,6 @@ __all__ = [
     "progress_for_stderr",
     "refuse_if_hopeless",
     "rules",
+    "run_attempts",
     "user_folder",
 ]

@@ -11,15 +11,22 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 from WDL import Tree
+from WDL.runtime import Terminated
 from WDL.runtime.config import Loader
 from WDL.runtime.task_container import TaskContainer
 
-from taskberth.plugin_api import Listener, PlainProgress, Run, Settings, refuse_if_hopeless
+from taskberth.plugin_api import (
+    Listener,
+    PlainProgress,
+    Run,
+    Settings,
+    TaskQueue,
+    refuse_if_hopeless,
+)
 from taskberth_wdl import miniwdl_private
 from taskberth_wdl.failures import as_miniwdl_errors
 from taskberth_wdl.hooks import BACKEND
 from taskberth_wdl.reachable import task_requests
-from taskberth_wdl.task_queue import TaskQueue
 
 _SIGNAL_POLL_SECONDS = 0.1  # miniwdl's signal handlers only set a flag
 
@@ -40,7 +47,7 @@ class WdlRun:
         self, cfg: Loader, run: Run, env: Mapping[str, str], cleanup: contextlib.ExitStack
     ) -> None:
         self.run, self.env = run, env
-        self.queue = TaskQueue(run.machine.limits.cpus)
+        self.queue = TaskQueue(run.machine.limits.cpus, lambda: Terminated(quiet=True))
         self.reads_cache = not run.settings.no_cache and cfg.get_bool("call_cache", "get")
         self.writes_cache = not run.settings.no_cache and cfg.get_bool("call_cache", "put")
         self.definitions: dict[int, Any] = {}  # by the id of the task

@@ -1,4 +1,4 @@
-"""Threads for miniwdl's tasks, in place of its one pool of a thread per core.
+"""Threads for an engine's calls, in place of its one pool of a thread per core.
 
 In that pool, tasks that wait for a GPU would keep CPU tasks from starting, and a thread for every
 waiter would not scale. So each call of the workflow has a queue of its own, served by a few more
@@ -12,18 +12,22 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from WDL.runtime import Terminated
+from taskberth.errors import Cancelled
 
 _SPARE_THREADS = 16  # for GPU tasks, which do not wait for cores, and for hits behind waiters
-_THREADS_IN_ALL = 96  # beyond the cores; each holds a log open. Past it, a queue gets one more
+_THREADS_IN_ALL = 96  # beyond the cores; each may hold a log open. Past it, a queue gets one more
 
 _Job = tuple["Future[Any]", Callable[[], Any], float]
 
 
 class TaskQueue:
-    def __init__(self, cpus: int) -> None:
-        self._per_queue = min(cpus, 512) + _SPARE_THREADS
-        self._in_all = min(cpus, 512) + _THREADS_IN_ALL
+    def __init__(
+        self, cpus: int, dropped: Callable[[], Exception] = Cancelled, at_most: int = 0
+    ) -> None:
+        """`dropped` makes the error of a job that never starts. `at_most` bounds all jobs."""
+        self._per_queue = at_most or min(cpus, 512) + _SPARE_THREADS
+        self._in_all = at_most or min(cpus, 512) + _THREADS_IN_ALL
+        self._one_queue, self._dropped = bool(at_most), dropped
         self._changed = threading.Condition()
         self._queues: dict[str, deque[_Job]] = {}
         self._threads: Counter[str] = Counter()
@@ -32,9 +36,10 @@ class TaskQueue:
 
     def submit(self, name: str, job: Callable[[], Any]) -> "Future[Any]":
         future: Future[Any] = Future()
+        name = "" if self._one_queue else name
         with self._changed:
             if self._closed:
-                future.set_exception(Terminated(quiet=True))
+                future.set_exception(self._dropped())
             else:
                 self._queues.setdefault(name, deque()).append((future, job, time.monotonic()))
                 self._add_thread(name)
@@ -51,7 +56,7 @@ class TaskQueue:
             for queue in self._queues.values():
                 while queue:
                     if (future := queue.popleft()[0]).set_running_or_notify_cancel():
-                        future.set_exception(Terminated(quiet=True))
+                        future.set_exception(self._dropped())
             self._changed.wait_for(lambda: not self._threads.total())
 
     def _add_thread(self, name: str) -> None:
