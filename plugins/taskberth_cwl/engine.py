@@ -1,0 +1,25 @@
+"""CWL under `taskberth run` and `taskberth check`. cwltool is loaded only for a CWL file."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from taskberth.plugin_api import Settings, TaskRequest
+
+
+class CwlEngine:
+    suffixes = (".cwl",)
+
+    def add_options(self, parser: ArgumentParser, running: bool) -> None:
+        """None: `taskberth-cwl` has cwltool's."""
+
+    def requests(self, arguments: Namespace, settings: "Settings") -> "Sequence[TaskRequest]":
+        from taskberth_cwl.running import check_requests
+
+        return check_requests(arguments, settings)
+
+    def run(self, arguments: Namespace, settings: "Settings") -> int:
+        from taskberth_cwl.running import run_workflow
+
+        return run_workflow(arguments, settings)
