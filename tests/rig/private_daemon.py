@@ -7,6 +7,7 @@ and containers alone and reaches nothing.
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -21,18 +22,24 @@ from tests.rig.waiting import wait_until
 # The socket gives root's powers, so it is opened to a group that no account has, not to everyone.
 # The tests' other users are given that group.
 SOCKET_GID = 64999
+# systemd's way to hand over a listening socket, which here comes as standard input.
+_PASS_SOCKET = 'LISTEN_FDS=1 LISTEN_PID=$$ exec "$@" 3<&0 </dev/null'
 
 
 class PrivateDaemon(Daemon):
-    """A context manager. With `gpu_hook=False` it fails as Docker does without NVIDIA's toolkit."""
+    """A context manager. With `gpu_hook=False` it fails as Docker does without NVIDIA's toolkit.
 
-    def __init__(self, gpu_hook=True):
+    With `socket_activated` its socket stays open while it is down, as under systemd.
+    """
+
+    def __init__(self, gpu_hook=True, socket_activated=False):
         if os.geteuid() != 0:
             raise RigUnavailable("only root can start a private Docker daemon")
         for program in ("dockerd", "ip", "nsenter"):
             if not shutil.which(program):
                 raise RigUnavailable(f"a private Docker daemon needs {program}")
-        self._gpu_hook = gpu_hook
+        self._gpu_hook, self._socket_activated = gpu_hook, socket_activated
+        self._listener = None
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -44,6 +51,10 @@ class PrivateDaemon(Daemon):
             stack.callback(subprocess.run, ["ip", "netns", "delete", self._name], check=True)
             _set_up(self.in_namespace("ip", "link", "set", "lo", "up"))
             self._write_files()
+            if self._socket_activated:
+                self._listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+                self._listener.bind(str(self.socket))
+                self._listener.listen(128)
             self.start()
             stack.callback(self.stop)
             stack.callback(self._remove_all_containers)
@@ -62,8 +73,9 @@ class PrivateDaemon(Daemon):
     def start(self):
         folder = self._folder
         command = self.in_namespace(
+            *(("sh", "-c", _PASS_SOCKET, "sh") if self._listener else ()),
             "dockerd",
-            f"--host={self.host}",
+            f"--host={'fd://' if self._listener else self.host}",
             f"--group={SOCKET_GID}",
             f"--config-file={folder}/daemon.json",
             f"--data-root={folder}/data",
@@ -78,7 +90,7 @@ class PrivateDaemon(Daemon):
             self._process = subprocess.Popen(
                 command,
                 env={**os.environ, "PATH": f"{folder}/bin:{os.environ['PATH']}"},
-                stdin=subprocess.DEVNULL,
+                stdin=self._listener or subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # Ctrl-C must not stop it before its containers are gone

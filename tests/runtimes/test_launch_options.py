@@ -1,0 +1,55 @@
+"""Launches that pass descriptors through and need no shell, as CWL's do."""
+
+import json
+
+from tests.runtimes.tasks import USER
+
+LAUNCH = """
+import json, os, sys
+from taskberth.executor import Call, Task
+from taskberth.profiles.profile import Profile
+from taskberth.run import Run
+from taskberth.runtimes.base import Capture, Launch, Mount
+from taskberth.settings import Settings
+
+image, options = json.loads(sys.argv[1])
+os.mkdir(folder := os.path.abspath("step"))
+run = Run("steps", Settings.load(), lambda event: None)
+for _ in range(options.pop("times", 1)):
+    with Call(run, Task(name="t", call="t", profiles=(Profile(),), image=image)) as call:
+        call.reserve()
+        mounts, capture = [Mount(folder, folder, True)], Capture(None, None, folder, os.getcwd())
+        outcome = call.launch(Launch(workdir=folder, mounts=mounts, capture=capture, **options))
+run.close("succeeded")
+sys.exit(outcome.code)
+"""
+
+
+def launch(lab, image, argv, input="", user=None, **options):
+    described = json.dumps([image, {"argv": argv, **options}])
+    return lab.run("python", "-c", LAUNCH, described, input=input, user=user).stdout
+
+
+def test_an_image_with_no_shell_keeps_its_entrypoint_and_reads_a_file(lab, docker):
+    entrypoint = 'ENTRYPOINT ["/bin/busybox", "tr"]'
+    image = docker.import_image("lab/no-shell:2", entrypoint, files={"/bin/sh": ""})
+    assert launch(lab, image, ["a", "b"], input="aha", keep_entrypoint=True) == "bhb"
+
+
+def test_a_read_only_root_and_no_network(lab, docker):
+    look = "touch /new 2>&1; ls /sys/class/net | grep eth; readlink /proc/self/ns/net"
+    options = {"read_only_root": True, "network": "none", "times": 2}
+    lines = launch(lab, docker.image, ["sh", "-c", look], **options).splitlines()
+    assert lines == ["touch: /new: Read-only file system", lines[1]] * 2
+
+
+def test_files_are_given_back_with_no_wrapper(lab, docker):
+    launch(lab, docker.image, ["mkdir", "-p", "a/b"], user=USER)
+    assert (lab.work / "step/a/b").stat().st_uid == USER
+
+
+def test_a_host_task_need_not_inherit_the_environment(lab):
+    lab.env["STRAY"] = "1"
+    env = launch(lab, None, ["/usr/bin/env"], inherit_env=False, env={"GIVEN": "1"}).split()
+    assert "GIVEN=1" in env
+    assert "STRAY=1" not in env
