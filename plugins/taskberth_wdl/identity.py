@@ -136,7 +136,8 @@ class CallIdentity:
             )
         # miniwdl's copy of an input folder holds what its links lead to.
         follows_links = bool(how_run["writable inputs"])
-        self.identity = Identity(ENGINE, texts, inputs, follows_links, _WRITTEN_NAME)
+        own = (container.host_dir, container.container_dir) if container.on_host else ()
+        self.identity = Identity(ENGINE, texts, inputs, follows_links, _WRITTEN_NAME, own)
         self.input_paths = [path for given in inputs.values() for path in given.paths]
 
     def missed_a_source_file(self) -> bool:

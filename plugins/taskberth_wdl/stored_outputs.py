@@ -70,7 +70,7 @@ def decode_outputs(
 
     def path_of(kind: str, data: dict[str, Any]) -> str:
         if "input" in data:
-            path = input_paths[data["input"]]
+            path: str = input_paths[data["input"]]
             if os.path.isdir(path) != (kind == "folder"):
                 raise ValueError(f"its input {path} is not a {kind}")
             return path

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 
+import msgspec
 import pytest
 
 from taskberth.cache import journal, manifest, upkeep
@@ -14,6 +15,7 @@ from taskberth.cache.files import SMALL_FILE_BYTES, Unusable
 from taskberth.cache.nearest import Nearest
 from taskberth.cache.store import Store
 from tests.cache.entries import files_in, finished_task, put, restored, rewrite_manifest, snapshot
+from tests.rig.missing import require_root
 
 FILES = {"small": b"small", "twin": b"small", "large": os.urandom(SMALL_FILE_BYTES + 1)}
 _processes = multiprocessing.get_context("fork")
@@ -74,7 +76,8 @@ def test_a_writer_killed_at_any_step_leaves_the_old_state_or_the_new(tmp_path, b
         lambda cache: before and put(cache, *earlier),
     ):
         cache.parent.mkdir(exist_ok=True)
-        assert (found := restored(cache, entry.key, cache.parent / "a")) in (before, FILES)
+        found = restored(cache, entry.key, cache.parent / "a")
+        assert found in (before, FILES)
         seen.append(found == FILES)
         put(cache, entry, sources)
         assert restored(cache, entry.key, cache.parent / "b") == FILES
@@ -133,6 +136,56 @@ def test_a_prune_never_takes_a_file_from_an_entry_being_stored(tmp_path, interru
             break
         assert restored(cache, new[0].key, tmp_path / f"out{step}") == {"f": b"shared"}, step
     assert step > 10
+
+
+def test_a_prune_killed_at_any_step_leaves_every_entry_whole(tmp_path):
+    old = finished_task(tmp_path / "old", {"f": b"shared", "g": b"own"}, task="old")
+    kept = finished_task(tmp_path / "kept", {"f": b"shared"}, task="kept")
+    for cache in killed_at_each_step(
+        tmp_path,
+        lambda cache: upkeep.prune(Store(cache), lambda entry: entry.task == "old"),
+        lambda cache: (put(cache, *old), put(cache, *kept)),
+    ):
+        problems = {listed.task: listed.problem for listed in upkeep.verify(Store(cache))}
+        assert problems in ({"old": None, "kept": None}, {"kept": None})
+
+
+@pytest.mark.parametrize("stored_again", [False, True])
+def test_verify_does_not_call_an_entry_damaged_because_it_was_just_pruned(tmp_path, stored_again):
+    entry, sources = finished_task(tmp_path / "task", {"f": b"first"})
+    later, later_sources = finished_task(tmp_path / "later", {"f": b"second"})
+    for step in itertools.count():
+        put(cache := tmp_path / f"cache{step}", entry, sources)
+
+        def prune(cache=cache):
+            upkeep.prune(Store(cache), lambda entry: True)
+            if stored_again:
+                put(cache, msgspec.structs.replace(later, run="later"), later_sources)
+
+        def verify(cache=cache):
+            assert not any(listed.problem for listed in upkeep.verify(Store(cache)))
+
+        if not at_system_call(step, prune, verify):
+            break
+    assert step > 10
+
+
+@pytest.mark.parametrize("whose", ["another user's", "writable by others"])
+def test_a_journal_that_someone_else_could_have_written_is_not_followed(tmp_path, whose):
+    store = Store(tmp_path / "cache")
+    noted = journal.Journal(store, "run")
+    noted.add(journal.Finished(journal.JOURNAL_VERSION, *finished_task(tmp_path, {"f": b"f"})))
+    noted.close(keep=True)
+    (path,) = tmp_path.glob("cache/journals/*")
+    if whose == "another user's":
+        require_root("give a file away")
+        os.chown(path, 61001, -1)
+    else:
+        path.chmod(0o660)
+    assert list(journal.abandoned(store)) == []
+    os.chown(path, os.geteuid(), -1)
+    path.chmod(0o600)
+    assert len(list(journal.abandoned(store))) == 1
 
 
 def test_a_source_that_changed_since_it_was_hashed_is_not_stored(tmp_path):
@@ -215,6 +268,11 @@ FORGERIES = {
     "a folder below a link": {"links": {"work/l": "."}, "folders": ["work/l/x"]},
     "a link over a file": {"links": {"work/f": "g"}},
     "a folder that climbs": {"folders": ["../x"]},
+    "a name too deep": {"folders": ["a/" * 2000 + "a"]},
+    "too many folders to make": {"folders": [str(n) + f"/{'a' * 39}" * 99 for n in range(400)]},
+    "links that take too long to follow": {
+        "links": {"work/far": "./" * 2000 + "f", **{f"work/{n}": "far" for n in range(2000)}}
+    },
     "a NUL in a name": {"folders": ["a\0b"]},
     "another entry's key": {"key": "0" * 64},
     "a time out of range": {"created": 1e300},

@@ -350,8 +350,9 @@ def test_a_gather_of_same_named_and_written_files_hits_even_if_its_shards_ran_ag
         ("version 1.2\ntask t { command <<< date >>> }", {}, "it has no outputs"),
         (task("date"), {"TASKBERTH_ENVIRONMENT": ""}, "--environment FILE must name"),
         (task("echo x >> ~{f}", 'File f = "log"'), {}, "input `f` changed while the task ran"),
+        (task("touch undeclared; pwd"), {}, "output `said` holds a path in this run's folder"),
     ],
-    ids=["volatile", "no outputs", "no environment", "changes its input"],
+    ids=["volatile", "no outputs", "no environment", "changes its input", "names its folder"],
 )
 def test_what_cannot_be_cached_says_why(lab, run, source, env, reason):
     lab.write("log", "")

@@ -27,7 +27,7 @@ task make {
 }
 task use {
     input { Directory made  File picked }
-    command <<< ls -F ~{made}; cat ~{made}/* ~{picked}; basename ~{picked} | cut -c-3 >>>
+    command <<< ls -F ~{made}/; cat ~{made}/* ~{picked}; basename ~{picked} | cut -c-3 >>>
     output { File all = stdout() }
 }
 workflow w {

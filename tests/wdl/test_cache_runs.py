@@ -4,10 +4,12 @@ import errno
 import fcntl
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
+from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -120,6 +122,41 @@ def test_a_live_run_s_journal_is_left_alone_by_other_runs_and_by_upkeep(lab, cac
     assert entries(cache) == ["first"]
 
 
+def test_runs_give_right_results_while_the_cache_is_pruned_and_verified(lab):
+    run, shards = Runner(lab), range(12)
+    source = f"""version 1.1
+        task t {{
+            input {{ Int n }}
+            command <<< echo ~{{n}} > f >>>
+            output {{ File f = "f" }}
+        }}
+        workflow w {{
+            scatter (n in range({len(shards)})) {{ call t {{ input: n }} }}
+            output {{ Array[File] files = t.f }}
+        }}"""
+    seen = Counter()
+    run(source)
+    rounds = "for n in 1 2 3; do taskberth cache prune --task t; taskberth cache verify; done"
+    upkeep = lab.start("sh", "-ec", rounds)
+    while upkeep.running or not seen["hit"]:
+        ran = run(source)
+        assert ran.outputs == {"files": [{"f": f"{n}\n"} for n in shards]}
+        seen.update(ran.outcomes.values())
+    assert upkeep.finish().stdout.count(", 0 damaged") == 3
+    assert seen["miss"]
+
+
+def test_why_gives_each_call_s_outcome(lab, cache):
+    run = Runner(lab)
+    run(TWO_STEPS)
+    run(TWO_STEPS.replace("wc -c", "wc -m"))
+    table = lab.run("taskberth", "cache", "why", "last").stdout
+    assert re.search(r"first +hit +\w{12} *\nsecond +miss +\w{12} +command: differs", table)
+    assert "first" not in lab.run("taskberth", "cache", "why", "last", "sec*").stdout
+    refused = lab.run("taskberth", "cache", "why", "last", "third", check=False)
+    assert (refused.returncode, "it had: first, second" in refused.stderr) == (2, True)
+
+
 def test_a_named_cache_has_a_behaviour_that_a_run_may_override(lab, cache):
     lab.run(
         "taskberth", "cache", "create", "dev", "--location", cache, "--behavior", "CACHE_ALWAYS"
@@ -171,7 +208,8 @@ def test_another_card_model_misses_and_another_card_of_the_model_hits(lab, gpus)
     logs = []
     for model in ("H100", "H100", "H100 NVL"):
         (card,) = gpus.install(model)
-        assert outputs(run := start(lab, "job.wdl")) == {"said": [card.name]}
+        run = start(lab, "job.wdl")
+        assert outputs(run) == {"said": [card.name]}
         logs.append(run.stderr)
         gpus.remove(card)
     assert "job: from the cache" in logs[1]
@@ -186,7 +224,11 @@ def test_a_url_is_keyed_by_what_it_holds(lab):
     aria2c = lab.write("bin/aria2c", f"#!{sys.executable}\n{fetch}\n")
     env = {"PATH": f"{aria2c.parent}:{os.environ['PATH']}", "no_proxy": "*"}
     source = """version 1.1
-        task t { input { File f } command <<< cat ~{f} >>> output { String s = read_string(stdout()) } }"""
+        task t {
+            input { File f }
+            command <<< cat ~{f} >>>
+            output { String s = read_string(stdout()) }
+        }"""
     handler = partial(SimpleHTTPRequestHandler, directory=lab.work / "site")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -270,11 +312,10 @@ def test_a_full_disk_costs_a_warning(lab, small_disk, caplog, behavior):
 
 def test_a_disk_with_room_but_no_inodes_left_gets_no_partial_entry(lab, small_disk, caplog):
     run = Runner(lab)
+    only_first = TWO_STEPS.partition("task second")[0]
     for inodes in range(2, 9):
         subprocess.run(["mount", "-o", f"remount,nr_inodes={inodes}", small_disk], check=True)
-        assert run(
-            TWO_STEPS.replace("call second", "Int size_ = 0 #").replace("second.size", "0")
-        ).outputs == {"size": 0}
+        assert run(only_first).outputs == {"made": {"made": "y\n" * 512}}
         if entries(small_disk):
             break
         assert files_in(small_disk) == []

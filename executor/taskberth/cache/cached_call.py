@@ -104,6 +104,9 @@ class CachedCall:
         for name, contents in self._read_inputs().items():
             if contents != self._contents[name]:
                 raise Unusable(f"input `{name}` changed while the task ran")
+        for name, value in other_outputs.items():
+            if any(repr(folder)[1:-1] in repr(value) for folder in self._identity.own_folders):
+                raise Unusable(f"output `{name}` holds a path in this run's folder as plain text")
         outputs, sources = collect(paths, other_outputs, cache.digests)
         for file in outputs.files:
             cache.digests.vouch(sources[file.name], file.digest, file.size)

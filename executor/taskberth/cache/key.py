@@ -31,6 +31,9 @@ class Identity(msgspec.Struct, frozen=True):
     inputs: Mapping[str, Input]
     follows_links: bool = False  # the task gets what links that leave an input folder lead to
     random_names: str = ""  # a pattern for output names that the engine, not the task, makes up
+    own_folders: Sequence[
+        str
+    ] = ()  # on the host; a value that names one is of no use to later runs
 
 
 def key_parts(

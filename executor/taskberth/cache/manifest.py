@@ -3,7 +3,7 @@
 Anyone who shares the cache may have written one, so reading it checks every name and link.
 """
 
-import posixpath
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -16,6 +16,8 @@ from taskberth.units import MIB
 MAX_MANIFEST_BYTES = 64 * MIB  # room for about 250,000 files
 
 _MOST_LINKS_IN_A_PATH, _LONGEST_PATH = 40, 4096  # the kernel's own limits
+_DEEPEST = 100
+_MOST_STEPS = 2_000_000  # enough for a manifest full of ordinary links
 _Hex = msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 _CHECKSUM_START, _CHECKSUM_END = b'{"checksum":"', b'",'
@@ -36,27 +38,42 @@ class Outputs(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     links: dict[str, str]
     other_outputs: dict[str, Any]  # the engine's values, which refer to files by name
 
-    def resolve(self, name: str) -> str | None:
-        """Where a name leads through the links, as the kernel will take it; None if outside."""
+    def resolve(self, name: str, allowance: Iterator[int] | None = None) -> str | None:
+        """Where a name leads through the links, as the kernel will take it; None if outside.
+
+        Each step takes one from `allowance`, so that no tangle of links can stall a run.
+        """
         here: list[str] = []
-        ahead = name.split("/")
-        for _ in range(_MOST_LINKS_IN_A_PATH):
-            for position, step in enumerate(ahead):
-                if step == "..":
-                    # The folder that outputs are restored to holds other things too.
-                    if len(here) <= 1:
-                        return None
-                    here.pop()
-                elif step not in ("", "."):
-                    if (target := self.links.get("/".join([*here, step]))) is not None:
-                        if not here or target.startswith("/"):
-                            return None
-                        ahead = [*target.split("/"), *ahead[position + 1 :]]
-                        break
-                    here.append(step)
-            else:
+        ahead, links = name.split("/")[::-1], 0
+        for _ in allowance or range(_MOST_STEPS):
+            if not ahead:
                 return "/".join(here)
-        return None
+            if (step := ahead.pop()) == "..":
+                # The folder that outputs are restored to holds other things too.
+                if len(here) <= 1:
+                    return None
+                here.pop()
+            elif step not in ("", "."):
+                if (target := self.links.get("/".join([*here, step]))) is None:
+                    here.append(step)
+                elif not here or target.startswith("/"):
+                    return None
+                else:
+                    ahead += target.split("/")[::-1]
+                    links += 1
+                if links > _MOST_LINKS_IN_A_PATH or len(here) > _DEEPEST:
+                    return None
+        raise Unusable("its links take too many steps to follow")
+
+    def all_folders(self) -> set[str]:
+        """The listed folders, and those that hold anything listed."""
+        found, characters = set(self.folders), 0
+        for name in (*(file.name for file in self.files), *self.links, *self.folders):
+            while (name := name.rpartition("/")[0]) and name not in found:
+                found.add(name)
+                if (characters := characters + len(name)) > MAX_MANIFEST_BYTES:
+                    raise Unusable("it has too many folders")
+        return found
 
 
 class Manifest(Outputs, frozen=True, kw_only=True, rename="camel"):
@@ -115,17 +132,18 @@ def decode(data: bytes) -> Manifest:
 def check_names(outputs: Outputs) -> None:
     """Raises Unusable unless restoring these outputs stays inside the folder they are put in."""
     leaves = [*(file.name for file in outputs.files), *outputs.links]
-    taken = set(leaves)
-    if len(taken) != len(leaves) or not taken.isdisjoint(outputs.folders):
-        raise Unusable("it names a file twice")
     for name in (*leaves, *outputs.folders):
         steps = name.split("/")
         if len(name) > _LONGEST_PATH or "\0" in name or not {"", ".", ".."}.isdisjoint(steps):
             raise Unusable(f"it names {name[:100]!r}, which is not a path below its folder")
-        parent = name
-        while parent := posixpath.dirname(parent):
-            if parent in taken:
-                raise Unusable(f"it names {name[:100]!r}, which is below a file or link")
+        if len(steps) > _DEEPEST:
+            raise Unusable(f"it names {name[:100]!r}, which is over {_DEEPEST} levels deep")
+    if len(set(leaves)) != len(leaves):
+        raise Unusable("it names a file twice")
+    if both := outputs.all_folders().intersection(leaves):
+        raise Unusable(f"it has {min(both)[:100]!r} as a folder, and as a file or link")
+    allowance = iter(range(_MOST_STEPS))
     for name, target in outputs.links.items():
-        if not 0 < len(target) <= _LONGEST_PATH or "\0" in target or not outputs.resolve(name):
+        well_formed = 0 < len(target) <= _LONGEST_PATH and "\0" not in target
+        if not (well_formed and outputs.resolve(name, allowance)):
             raise Unusable(f"its link {name[:100]!r} leads outside its outputs")

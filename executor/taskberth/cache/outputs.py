@@ -56,9 +56,7 @@ def restore(outputs: Outputs, cache: str, into: str, digests: Digests, hardlinks
         def on_failure(remove: Callable[[str], None], path: str) -> None:
             undo.callback(_quietly, remove, path)
 
-        leaves = [*(file.name for file in outputs.files), *outputs.links]
-        needed = {parent for name in (*leaves, *outputs.folders) for parent in _parents(name)}
-        for folder in sorted(needed.union(outputs.folders)):
+        for folder in sorted(outputs.all_folders()):
             try:
                 os.mkdir(path := f"{into}/{folder}")
                 on_failure(os.rmdir, path)

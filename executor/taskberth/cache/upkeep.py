@@ -47,9 +47,11 @@ class Pruned(msgspec.Struct):
     freed_bytes: int
 
 
-def scan(store: Store, known: Mapping[str, Scanned] | None = None) -> Iterator[Scanned]:
+def scan(
+    store: Store, known: Mapping[str, Scanned] | None = None, prefix: str = ""
+) -> Iterator[Scanned]:
     """Passes over known entries, unless they have been used or stored again since."""
-    for key, found in _stored(store, "entries", ".json"):
+    for key, found in _stored(store, "entries", ".json", prefix):
         if known and key in known and known[key].listed.last_used == found.st_mtime:
             continue
         listed, files = Listed(key=key, last_used=found.st_mtime), []
@@ -72,15 +74,23 @@ def keys(store: Store, prefix: str) -> list[str]:
 
 def verify(store: Store) -> Iterator[Listed]:
     """Every entry, with its problem if it has one. Reads each stored file in full."""
-    whole: dict[tuple[str, int], bool] = {}
+    whole: set[tuple[str, int]] = set()
+
+    def first_damaged(files: list[StoredFile]) -> StoredFile | None:
+        for file in files:
+            if (file.digest, file.size) not in whole and not store.has_whole(file):
+                return file
+            whole.add((file.digest, file.size))
+        return None
+
     for scanned in scan(store):
-        for file in scanned.files:
-            if (file.digest, file.size) not in whole:
-                whole[file.digest, file.size] = store.has_whole(file)
-            if not whole[file.digest, file.size]:
-                scanned.listed.problem = f"its stored copy of {file.name} is missing or damaged"
-        if os.path.lexists(store.manifest_path(scanned.listed.key)):  # else it was just pruned
-            yield scanned.listed
+        if damaged := first_damaged(scanned.files):
+            # Unless it was pruned while it was being read, and perhaps stored anew.
+            now = next(scan(store, prefix=scanned.listed.key), None)
+            if not now or now.listed.run != scanned.listed.run:
+                continue
+            scanned.listed.problem = f"its stored copy of {damaged.name} is missing or damaged"
+        yield scanned.listed
 
 
 def prune(
