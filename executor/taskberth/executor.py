@@ -23,6 +23,7 @@ from taskberth.run import Run
 from taskberth.runs import events
 from taskberth.runtimes.base import Allotment, Launch, StillRunning
 from taskberth.runtimes.supervisor import Outcome, OutOfMemory, Stopped, TimedOut
+from taskberth.task_queue import step_aside
 
 if TYPE_CHECKING:
     from taskberth.cache.cached_call import CachedCall
@@ -85,6 +86,7 @@ class Call:
 
     def reserve(self) -> Grant:
         """Wait for the first profile that can be had. Raises NoProfileAvailable if none can."""
+        step_aside()
         task, asked_at = self.task, time.monotonic()
         ready_at = asked_at - (0 if self._attempt else task.queued_seconds)
         grant = wait_for_grant(self._run.ledger, self._plan, task.call, ready_at, self._run.emit)

@@ -3,21 +3,48 @@
 In that pool, tasks that wait for a GPU would keep CPU tasks from starting, and a thread for every
 waiter would not scale. So each call of the workflow has a queue of its own, served by a few more
 threads than the machine can run tasks.
+
+Threads that all run Python only fight over the interpreter, which makes cache hits a third slower.
+So one thread of a queue, its starter, takes job after job. Another takes over only when the starter
+steps aside to wait for a reservation, or is slow, as when it hashes or pulls.
 """
 
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from taskberth.errors import Cancelled
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
 _SPARE_THREADS = 16  # for GPU tasks, which do not wait for cores, and for hits behind waiters
 _THREADS_IN_ALL = 96  # beyond the cores; each may hold a log open. Past it, a queue gets one more
+_SLOW_SECONDS = 0.02  # ten times a cache hit
 
-_Job = tuple["Future[Any]", Callable[[], Any], float]
+_this_thread = threading.local()
+
+
+def step_aside() -> None:
+    """If a TaskQueue runs this thread, let its next job begin."""
+    if hand_over := getattr(_this_thread, "hand_over", None):
+        hand_over()
+
+
+class _Job(NamedTuple):
+    future: "Future[Any]"
+    work: Callable[[], Any]
+    submitted: float
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self.jobs: deque[_Job] = deque()
+        self.threads = 0
+        self.starter: threading.Thread | None = None
+        self.started_at = 0.0  # the starter's job
 
 
 class TaskQueue:
@@ -29,57 +56,91 @@ class TaskQueue:
         self._in_all = at_most or min(cpus, 512) + _THREADS_IN_ALL
         self._one_queue, self._dropped = bool(at_most), dropped
         self._changed = threading.Condition()
-        self._queues: dict[str, deque[_Job]] = {}
-        self._threads: Counter[str] = Counter()
-        self._closed = False
-        self._current = threading.local()
+        self._queues: dict[str, _Queue] = {}
+        self._threads = 0
+        self._watching = self._closed = False
 
-    def submit(self, name: str, job: Callable[[], Any]) -> "Future[Any]":
+    def submit(self, name: str, work: Callable[[], Any]) -> "Future[Any]":
+        from concurrent.futures import Future
+
         future: Future[Any] = Future()
-        name = "" if self._one_queue else name
         with self._changed:
             if self._closed:
                 future.set_exception(self._dropped())
             else:
-                self._queues.setdefault(name, deque()).append((future, job, time.monotonic()))
-                self._add_thread(name)
+                queue = self._queues.setdefault("" if self._one_queue else name, _Queue())
+                queue.jobs.append(_Job(future, work, time.monotonic()))
+                self._serve(queue)
         return future
 
     def queued_seconds(self) -> float:
         """How long the calling thread's task waited here."""
-        return float(getattr(self._current, "queued_seconds", 0.0))
+        return float(getattr(_this_thread, "queued_seconds", 0.0))
 
     def close(self) -> None:
         """Drop what has not started, and wait for the rest."""
         with self._changed:
             self._closed = True
             for queue in self._queues.values():
-                while queue:
-                    if (future := queue.popleft()[0]).set_running_or_notify_cancel():
+                while queue.jobs:
+                    if (future := queue.jobs.popleft().future).set_running_or_notify_cancel():
                         future.set_exception(self._dropped())
-            self._changed.wait_for(lambda: not self._threads.total())
+            self._changed.wait_for(lambda: not self._threads)
 
-    def _add_thread(self, name: str) -> None:
-        has = self._threads[name]
-        room = has < self._per_queue and self._threads.total() < self._in_all
-        if self._queues[name] and (room or not has):
-            self._threads[name] += 1
-            threading.Thread(target=self._work, args=(name,), name=f"call-{name}").start()
+    def _serve(self, queue: _Queue) -> None:
+        if not queue.jobs:
+            return
+        has_room = queue.threads < self._per_queue and self._threads < self._in_all
+        if not queue.starter and (has_room or not queue.threads):
+            queue.threads += 1
+            self._threads += 1
+            queue.starter = threading.Thread(target=self._work, args=(queue,), name="call")
+            queue.started_at = time.monotonic()
+            queue.starter.start()
+        if queue.starter and not self._watching:
+            self._watching = True
+            threading.Thread(target=self._replace_slow_starters, daemon=True).start()
 
-    def _work(self, name: str) -> None:
+    def _replace_starter(self, queue: _Queue, starter: threading.Thread | None) -> None:
+        with self._changed:
+            if queue.starter is starter:
+                queue.starter = None
+                self._serve(queue)
+
+    def _replace_slow_starters(self) -> None:
         while True:
+            time.sleep(_SLOW_SECONDS)
             with self._changed:
-                if not self._queues[name]:
-                    self._threads[name] -= 1
-                    for other in self._queues:
-                        self._add_thread(other)
-                    self._changed.notify_all()
+                watched = [queue for queue in self._queues.values() if queue.jobs and queue.starter]
+                if not watched:
+                    self._watching = False
                     return
-                future, job, submitted = self._queues[name].popleft()
-                self._add_thread(name)
-            if future.set_running_or_notify_cancel():
-                self._current.queued_seconds = time.monotonic() - submitted
+                for queue in watched:
+                    if time.monotonic() - queue.started_at > _SLOW_SECONDS:
+                        self._replace_starter(queue, queue.starter)
+
+    def _work(self, queue: _Queue) -> None:
+        me = threading.current_thread()
+        _this_thread.hand_over = lambda: self._replace_starter(queue, me)
+        while job := self._take(queue, me):
+            if job.future.set_running_or_notify_cancel():
+                _this_thread.queued_seconds = time.monotonic() - job.submitted
                 try:
-                    future.set_result(job())
+                    job.future.set_result(job.work())
                 except BaseException as error:
-                    future.set_exception(error)
+                    job.future.set_exception(error)
+
+    def _take(self, queue: _Queue, me: threading.Thread) -> _Job | None:
+        """None ends the thread."""
+        with self._changed:
+            if queue.starter in (me, None):
+                queue.starter, queue.started_at = me if queue.jobs else None, time.monotonic()
+                if queue.jobs:
+                    self._serve(queue)
+                    return queue.jobs.popleft()
+            queue.threads -= 1
+            self._threads -= 1
+            for other in self._queues.values():
+                self._serve(other)
+            self._changed.notify_all()
+            return None

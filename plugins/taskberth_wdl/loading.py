@@ -23,12 +23,11 @@ from taskberth.plugin_api import (
     rules,
     user_folder,
 )
-from taskberth_wdl.miniwdl_private import (
-    Values,
+from taskberth_wdl.miniwdl_private import Values, checked_by_value
+from taskberth_wdl.miniwdl_private.shortcuts import (
     cache_grammars,
-    checked_by_value,
     inputs_file_read_as,
-    scan_plugins_once,
+    take_shortcuts,
 )
 from taskberth_wdl.reachable import task_requests
 
@@ -65,7 +64,7 @@ def check_requests(arguments: Namespace, settings: Settings) -> Sequence[TaskReq
 def load_document(arguments: Namespace, settings: Settings) -> Tree.Document:
     sys.setrecursionlimit(_RECURSION_LIMIT)
     cache_grammars(user_folder("cache") / "grammars")
-    scan_plugins_once()
+    take_shortcuts()
     try:
         return _load(arguments)
     except _DOCUMENT_ERRORS as error:

@@ -2,6 +2,8 @@
 
 import configparser
 import contextlib
+import functools
+import gc
 import json
 import logging
 import os
@@ -19,13 +21,17 @@ from taskberth.plugin_api import PlainProgress, Settings, UsageError, printable,
 from taskberth_wdl import miniwdl_private, wdl_run
 from taskberth_wdl.hooks import BACKEND
 from taskberth_wdl.loading import load_document, load_inputs
+from taskberth_wdl.miniwdl_private.shortcuts import skip_basename_warnings
 
 _FAILED, _CANCELLED = 2, 130
 _STDERR_LINES_SHOWN = 10
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, collecting takes a tenth of a warm run
 
 
 def run_workflow(arguments: Namespace, settings: Settings) -> int:
     """The exit code is a failed task's own, as with miniwdl."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    skip_basename_warnings()
     cfg = _configuration(arguments)
     _set_up_logging(cfg, arguments.verbose)
     document = load_document(arguments, settings)
@@ -62,9 +68,24 @@ def _configuration(arguments: Namespace) -> Loader:
     }
     files = [arguments.cfg] if arguments.cfg else None
     try:
-        return Loader(logging.getLogger("miniwdl-run"), files, overrides)
+        return _RememberingLoader(logging.getLogger("miniwdl-run"), files, overrides)
     except (configparser.Error, UnicodeDecodeError) as error:
         raise UsageError(f"cannot read miniwdl's configuration: {error}") from None
+
+
+class _RememberingLoader(Loader):
+    """miniwdl looks up a dozen options for each task, through three parsers each time."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._remembered = functools.cache(super().get)
+        super().__init__(*arguments)
+
+    def get(self, section: str, key: str, default: str | None = None) -> str:
+        return self._remembered(section, key, default)
+
+    def override(self, options: dict[str, dict[str, Any]]) -> None:
+        super().override(options)
+        self._remembered.cache_clear()
 
 
 class _Warnings(logging.Handler):

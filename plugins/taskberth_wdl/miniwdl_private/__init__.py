@@ -8,19 +8,18 @@ calls to the original.
 
 import contextlib
 import functools
-import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import lark
-from WDL import CLI, Env, Expr, Tree, Value, _parser, _util, values_from_json
+from WDL import Env, Expr, Tree, Value, _util
 from WDL.runtime import config, task, workflow
 from WDL.runtime._stdlib import TaskInputStdLib
 from WDL.runtime.cache import CallCacheAddPaths
 from WDL.runtime.task_container import TaskContainer
+
+from taskberth_wdl.miniwdl_private.shortcuts import take_shortcuts
 
 Values = Env.Bindings[Value.Base]
 
@@ -104,51 +103,12 @@ def install(hooked: Callable[[TaskContainer], Hooked | None], submit: Submit) ->
     task._try_task = try_task_or_hit  # type: ignore[assignment]
     task._eval_task_outputs = outputs_or_hit  # type: ignore[assignment]
     workflow._ThreadPools.submit_task = submit_call  # type: ignore[assignment]
-    scan_plugins_once()
+    take_shortcuts()
 
 
 def runtime_overrides(inputs: Values) -> dict[str, Value.Base]:
     sections = (inputs.enter_namespace("runtime"), inputs.enter_namespace("requirements"))
     return {binding.name: binding.value for section in sections for binding in section}
-
-
-@functools.cache
-def scan_plugins_once() -> None:
-    """miniwdl reads every installed package's entry points for each task, at 2 ms a time."""
-    load_plugins = config.load_plugins
-
-    @functools.lru_cache(maxsize=32)
-    def loaded(cfg: config.Loader, group: str) -> Iterable[tuple[str, Callable[..., Any]]]:
-        return tuple(load_plugins(cfg, group))
-
-    config.load_plugins = loaded
-
-
-def cache_grammars(folder: Path) -> None:
-    """Keep Lark's parse tables on disk: building them takes 0.2 s at every start."""
-
-    class Parsers(dict[tuple[str, str], lark.Lark]):
-        def __contains__(self, key: object) -> bool:
-            return True
-
-        def __missing__(self, key: tuple[str, str]) -> lark.Lark:
-            build = functools.partial(
-                lark.Lark,
-                key[0],
-                start=key[1],
-                parser="lalr",
-                maybe_placeholders=False,
-                propagate_positions=True,
-                lexer_callbacks={"COMMENT": _parser._lark_comments_buffer.append},
-            )
-            # Lark checks the file against its own version and Python's, and rebuilds a torn one.
-            name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
-            with contextlib.suppress(OSError):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                return self.setdefault(key, build(cache=str(folder / f"{name}.lark")))
-            return self.setdefault(key, build())
-
-    _parser._lark_cache = Parsers()
 
 
 @contextlib.contextmanager
@@ -182,25 +142,3 @@ def _checkable_parts(order: Expr.Array) -> Iterator[Expr.Base]:
                 yield from (key, value) if isinstance(key, Expr.String) else (value,)
         else:
             yield profile
-
-
-@contextlib.contextmanager
-def inputs_file_read_as(given: dict[str, Any]) -> Iterator[None]:
-    """miniwdl would parse JSON with a YAML parser in pure Python, a hundred times slower."""
-    original = CLI.runner_input_json_file
-
-    def from_given(
-        available: Any, namespace: str, file: None, downloadable: Any, root: str
-    ) -> Values:
-        return Value.rewrite_env_paths(
-            values_from_json(given, available, namespace=namespace),
-            lambda path: CLI.validate_input_path(
-                path.value, isinstance(path, Value.Directory), downloadable, root
-            ),
-        )
-
-    CLI.runner_input_json_file = from_given
-    try:
-        yield
-    finally:
-        CLI.runner_input_json_file = original

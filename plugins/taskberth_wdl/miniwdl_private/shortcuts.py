@@ -1,0 +1,123 @@
+"""Quicker ways through what miniwdl does at each start and for each task."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import lark
+from WDL import CLI, Env, StdLib, Value, _parser, values_from_json
+from WDL.runtime import _io_helpers, config, task, task_container, workflow
+from WDL.runtime._stdlib import TaskInputStdLib
+
+
+@functools.cache
+def take_shortcuts() -> None:
+    _scan_plugins_once()
+    task.chmod_R_plus = add_permissions
+    task.TaskInputStdLib = LazyInputStdLib  # type: ignore[misc]
+    for module in (task, task_container, _io_helpers):
+        module.path_really_within = really_within  # type: ignore[attr-defined]
+
+
+def skip_basename_warnings() -> None:
+    """The shards of nearly every scatter name their files alike, and that harms nothing."""
+    for module in (task, workflow):
+        module._warn_output_basename_collisions = lambda *_: None  # type: ignore[attr-defined]
+
+
+def add_permissions(path: str, file_bits: int = 0, dir_bits: int = 0) -> None:
+    """Through a whole folder. miniwdl's own resolves every path twice, though it skips links."""
+    mode = os.lstat(path).st_mode
+    bits = dir_bits if stat.S_ISDIR(mode) else file_bits
+    if mode & bits != bits and not stat.S_ISLNK(mode):
+        os.chmod(path, stat.S_IMODE(mode) | bits)
+    if stat.S_ISDIR(mode):
+        for name in os.listdir(path):
+            add_permissions(f"{path}/{name}", file_bits, dir_bits)
+
+
+def really_within(lhs: str, rhs: str) -> bool:
+    return f"{os.path.realpath(lhs)}/".startswith(f"{os.path.realpath(rhs).rstrip('/')}/")
+
+
+class _FunctionsOnDemand(StdLib.Base):
+    def __init__(
+        self, version: str, write_dir: str, *, eval_context: StdLib.EvalContext | None
+    ) -> None:
+        self.wdl_version, self._write_dir = version, write_dir
+        self.eval_context = eval_context or StdLib.EvalContext()
+        self._lacks_functions = True
+
+    def __getattr__(self, name: str) -> Any:
+        if vars(self).pop("_lacks_functions", False):
+            super().__init__(self.wdl_version, self._write_dir, eval_context=self.eval_context)
+        return object.__getattribute__(self, name)
+
+
+class LazyInputStdLib(TaskInputStdLib, _FunctionsOnDemand):
+    """miniwdl builds all of WDL's functions three times for each task. Most need none."""
+
+
+def _scan_plugins_once() -> None:
+    """miniwdl reads every installed package's entry points for each task, at 2 ms a time."""
+    load_plugins = config.load_plugins
+
+    @functools.lru_cache(maxsize=32)
+    def loaded(cfg: config.Loader, group: str) -> Iterable[tuple[str, Callable[..., Any]]]:
+        return tuple(load_plugins(cfg, group))
+
+    config.load_plugins = loaded
+
+
+def cache_grammars(folder: Path) -> None:
+    """Keep Lark's parse tables on disk: building them takes 0.2 s at every start."""
+
+    class Parsers(dict[tuple[str, str], lark.Lark]):
+        def __contains__(self, key: object) -> bool:
+            return True
+
+        def __missing__(self, key: tuple[str, str]) -> lark.Lark:
+            build = functools.partial(
+                lark.Lark,
+                key[0],
+                start=key[1],
+                parser="lalr",
+                maybe_placeholders=False,
+                propagate_positions=True,
+                lexer_callbacks={"COMMENT": _parser._lark_comments_buffer.append},
+            )
+            # Lark checks the file against its own version and Python's, and rebuilds a torn one.
+            name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+            with contextlib.suppress(OSError):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                return self.setdefault(key, build(cache=str(folder / f"{name}.lark")))
+            return self.setdefault(key, build())
+
+    _parser._lark_cache = Parsers()
+
+
+@contextlib.contextmanager
+def inputs_file_read_as(given: dict[str, Any]) -> Iterator[None]:
+    """miniwdl would parse JSON with a YAML parser in pure Python, a hundred times slower."""
+    original = CLI.runner_input_json_file
+
+    def from_given(
+        available: Any, namespace: str, file: None, downloadable: Any, root: str
+    ) -> Env.Bindings[Value.Base]:
+        return Value.rewrite_env_paths(
+            values_from_json(given, available, namespace=namespace),
+            lambda path: CLI.validate_input_path(
+                path.value, isinstance(path, Value.Directory), downloadable, root
+            ),
+        )
+
+    CLI.runner_input_json_file = from_given
+    try:
+        yield
+    finally:
+        CLI.runner_input_json_file = original

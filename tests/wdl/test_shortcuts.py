@@ -1,0 +1,49 @@
+"""Each shortcut gives what miniwdl's own code gives."""
+
+import itertools
+import logging
+import os
+from types import SimpleNamespace
+
+import pytest
+from WDL import _util
+from WDL.runtime._stdlib import TaskInputStdLib
+
+from taskberth_wdl.miniwdl_private.shortcuts import LazyInputStdLib, add_permissions, really_within
+
+
+def make_tree(root):
+    (root / "in/sub").mkdir(parents=True, mode=0o700)
+    (root / "in-too").mkdir(mode=0o700)
+    for name, mode in {"in/a": 0o400, "in/sub/b": 0o4755, "in-too/c": 0o600}.items():
+        (root / name).touch()
+        (root / name).chmod(mode)
+    for name, target in {"in/out": "../in-too", "in/c": "../in-too/c", "in/gone": "x"}.items():
+        (root / name).symlink_to(target)
+    return sorted(root.rglob("*"))
+
+
+@pytest.mark.parametrize("start", ["in", "in/a", "in/c"])
+def test_permissions(tmp_path, start):
+    modes = []
+    for name, add in {"ours": add_permissions, "theirs": _util.chmod_R_plus}.items():
+        paths = make_tree(tmp_path / name)
+        add(str(tmp_path / name / start), file_bits=0o660, dir_bits=0o770)
+        modes.append([os.lstat(path).st_mode for path in paths])
+    assert modes[0] == modes[1]
+
+
+def test_within(tmp_path):
+    paths = [*map(str, make_tree(tmp_path)), "/", f"{tmp_path}/in/", f"{tmp_path}/in/out/../in"]
+    for pair in itertools.product(paths, repeat=2):
+        assert really_within(*pair) == _util.path_really_within(*pair), pair
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1", "1.2", "development"])
+def test_each_function_is_there_on_first_use(version):
+    arguments = version, logging.getLogger(), SimpleNamespace(host_dir="/task")
+    for name, theirs in vars(TaskInputStdLib(*arguments)).items():
+        ours = getattr(LazyInputStdLib(*arguments), name)
+        assert type(ours) is type(theirs), name
+        assert not isinstance(theirs, str) or ours == theirs
+    assert not hasattr(LazyInputStdLib(*arguments), "no_such_function")
