@@ -9,11 +9,13 @@ import sys
 
 import msgspec
 import pytest
+from blake3 import blake3
 
-from taskberth.cache import journal, manifest, upkeep
+from taskberth.cache import hashing, journal, manifest, upkeep
 from taskberth.cache.files import SMALL_FILE_BYTES, Unusable
 from taskberth.cache.nearest import Nearest
 from taskberth.cache.store import Store
+from taskberth.units import MIB
 from tests.cache.entries import files_in, finished_task, put, restored, rewrite_manifest, snapshot
 from tests.rig.missing import require_root
 
@@ -212,6 +214,19 @@ def test_a_stored_file_that_is_something_else_is_not_restored(tmp_path, kind):
     with pytest.raises((OSError, Unusable)):
         restored(cache, entry.key, tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_file_large_enough_to_be_mapped_is_checked_to_its_last_byte(tmp_path, monkeypatch):
+    monkeypatch.setattr(hashing, "_MAPPED_FROM_BYTES", size := 65 * MIB)
+    files = {"large": (data := os.urandom(MIB) * (size // MIB) + b"end")}
+    entry, sources = finished_task(tmp_path / "task", files)
+    put(cache := tmp_path / "cache", entry, sources)
+    assert entry.files[0].digest == blake3(data).hexdigest()
+    whole = restored(cache, entry.key, tmp_path / "whole") == files
+    assert whole
+    (cache / entry.files[0].path).write_bytes(data[:-1] + b"D")
+    with pytest.raises(Unusable, match="is damaged"):
+        restored(cache, entry.key, tmp_path / "damaged")
 
 
 @pytest.mark.parametrize("section", ["entries", "blobs", "tmp", "index", "journals"])

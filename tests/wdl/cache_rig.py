@@ -66,7 +66,7 @@ class Runner:
         self._numbers = itertools.count()
 
     def __call__(self, source, inputs=None, *, env=None, cfg=None, file="main.wdl"):
-        """`inputs` is JSON without the workflow's name; `env` adds variables; `cfg` is miniwdl's."""
+        """`inputs` lack the workflow's name; `env` adds variables; `cfg` is miniwdl's."""
         document = WDL.load(str(self.lab.write(file, source)))
         target = document.workflow or document.tasks[0]
         given = WDL.values_from_json(inputs or {}, target.available_inputs)

@@ -2,20 +2,13 @@
 
 import contextlib
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from taskberth.cache.files import (
-    SMALL_FILE_BYTES,
-    Digest,
-    Unusable,
-    hash_by_reading,
-    open_regular,
-    signature,
-)
+from taskberth.cache.files import SMALL_FILE_BYTES, Digest, Unusable, open_regular, signature
+from taskberth.cache.hashing import hash_file
 from taskberth.cache.memo import DigestMemo
 from taskberth.errors import Cancelled
 from taskberth.runs import events
@@ -27,7 +20,6 @@ _SETTLE_NS = 2 * 10**9
 _WORTH_WAITING_BYTES = 4 * GIB  # for it to settle, rather than read it twice
 _KERNEL_TICK_NS = 11 * 10**6
 _WORTH_A_TICK_BYTES = 256 * MIB
-_MAPPED_FROM_BYTES = 256 * MIB  # below this, starting a process costs more than mapping saves
 _SHOW_PROGRESS_AFTER_SECONDS = 0.5
 
 
@@ -102,11 +94,7 @@ class Digests:
 
     def _hash(self, path: str, fd: int, before: os.stat_result) -> Digest:
         settled = _unsettled_ns(before) <= 0
-        digest = (
-            self._hash_mapped(path, fd, before) if before.st_size >= _MAPPED_FROM_BYTES else None
-        )
-        digest = digest or hash_by_reading(fd, before.st_size, lambda: not self._cancelled.is_set())
-        self.check_cancel()
+        digest = self._hash_with_progress(path, fd, before.st_size)
         after = os.fstat(fd)
         if signature(after) != signature(before):
             raise Unusable(f"{path} is being written to")
@@ -114,30 +102,22 @@ class Digests:
             self._memo.put(before, digest)
         return digest
 
-    def _hash_mapped(self, path: str, fd: int, found: os.stat_result) -> Digest | None:
-        """None if that failed, as on a file system that cannot map files."""
-        import subprocess
-
-        program = [sys.executable, "-P", str(Path(__file__).with_name("hash_mapped.py"))]
+    def _hash_with_progress(self, path: str, fd: int, size: int) -> Digest:
         activity = f"hashing {os.path.basename(path)}"
-        show_from = time.monotonic() + _SHOW_PROGRESS_AFTER_SECONDS
-        shown = False
-        with subprocess.Popen(
-            program, stdin=fd, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-        ) as child:
-            try:
-                for line in child.stdout or ():
-                    self.check_cancel()
-                    if line.startswith("="):
-                        return Digest(line[1:].strip())
-                    if time.monotonic() > show_from:
-                        shown, show_from = True, time.monotonic() + _SHOW_PROGRESS_AFTER_SECONDS
-                        self._emit(events.Progress(activity, int(line), found.st_size))
-            finally:
-                child.kill()
-                if shown:
-                    self._emit(events.Progress(activity, 0, 0, finished=True))
-        return None
+        shown, show_from = False, time.monotonic() + _SHOW_PROGRESS_AFTER_SECONDS
+
+        def progress(done: int) -> None:
+            nonlocal shown, show_from
+            self.check_cancel()
+            if time.monotonic() > show_from:
+                shown, show_from = True, time.monotonic() + _SHOW_PROGRESS_AFTER_SECONDS
+                self._emit(events.Progress(activity, done, size))
+
+        try:
+            return hash_file(fd, size, progress)
+        finally:
+            if shown:
+                self._emit(events.Progress(activity, 0, 0, finished=True))
 
 
 def _unsettled_ns(found: os.stat_result) -> int:

@@ -1,4 +1,6 @@
-"""Hashes standard input, a large file, on all cores. Prints the bytes done, then the digest.
+"""Hashes standard input, a large file. Prints the bytes done, then the digest.
+
+Its argument is the number of threads, or 0 for one on each core.
 
 It is a program of its own because mapping a file is twice as fast as reading it, but kills the
 process with SIGBUS if someone truncates the file meanwhile.
@@ -6,6 +8,7 @@ process with SIGBUS if someone truncates the file meanwhile.
 
 import mmap
 import os
+import sys
 
 from blake3 import blake3
 
@@ -13,7 +16,7 @@ _WINDOW_BYTES = 64 << 20  # mapped at a time, so that memory does not grow with 
 
 
 def main() -> None:
-    hasher, size = blake3(max_threads=blake3.AUTO), os.fstat(0).st_size
+    hasher, size = blake3(max_threads=int(sys.argv[1]) or blake3.AUTO), os.fstat(0).st_size
     os.posix_fadvise(0, 0, 0, os.POSIX_FADV_SEQUENTIAL)
     for offset in range(0, size, _WINDOW_BYTES):
         length = min(_WINDOW_BYTES, size - offset)

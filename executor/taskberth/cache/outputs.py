@@ -6,8 +6,9 @@ import stat
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from taskberth.cache.copying import copy_checked
 from taskberth.cache.digests import Digests
-from taskberth.cache.files import Unusable, copy_checked
+from taskberth.cache.files import Unusable
 from taskberth.cache.manifest import Outputs, StoredFile, blob_path, check_names
 from taskberth.cache.trees import Node, leads_outside, walk
 

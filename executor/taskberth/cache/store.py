@@ -14,14 +14,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from taskberth.cache import manifest as manifests
-from taskberth.cache.files import (
-    Unusable,
-    copy_checked,
-    hash_by_reading,
-    open_regular,
-    read_bounded,
-    write_all,
-)
+from taskberth.cache.copying import copy_checked
+from taskberth.cache.files import Unusable, open_regular, read_bounded, write_all
+from taskberth.cache.hashing import hash_file
 from taskberth.cache.locations import read_config
 from taskberth.cache.manifest import MAX_MANIFEST_BYTES, Manifest, StoredFile, blob_path
 from taskberth.units import GIB, show_bytes
@@ -80,7 +75,7 @@ class Store:
     def has_whole(self, file: StoredFile) -> bool:
         try:
             with open_regular(self.blob(file.digest), follow=False) as (fd, found):
-                return found.st_size == file.size and hash_by_reading(fd, file.size) == file.digest
+                return found.st_size == file.size and hash_file(fd, file.size) == file.digest
         except (OSError, Unusable):
             return False
 
