@@ -40,6 +40,23 @@ def test_a_reservation_is_held_until_its_block_ends(lab, gpus):
     assert printed(lab, code) == ["nvidia-l4", card.uuid, card.uuid, refused, "again"]
 
 
+def test_applying_a_reservations_variables_does_not_outlast_it(lab, gpus):
+    gpus.install("L4")
+    code = """
+    with reserve(ANY) as held:
+        os.environ.update(held.env)
+    print("released")
+    while not os.path.exists("taken"):
+        time.sleep(0.02)
+    with reserve(Request(gpus=["any"], wait="0s", or_cpu=True)) as held:
+        print(held.resource_type)
+    """
+    process = start(lab, code)
+    process.wait_for_stdout("released")
+    lab.start("taskberth", "exec", "--gpu", "any", "sh", "-c", "touch taken; sleep 1000")
+    assert process.finish().stdout == "released\ncpu\n"
+
+
 def test_an_exception_releases(lab, gpus):
     gpus.install("L4")
     code = """

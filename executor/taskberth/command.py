@@ -1,5 +1,6 @@
 """One command in the current folder, under the same fallback as a workflow's task."""
 
+import codecs
 import contextlib
 import os
 import signal
@@ -64,15 +65,7 @@ def run_command(
 
     `forward_signals` needs the main thread. Then a signal goes to the command, or ends its wait.
     """
-    if not command.argv or isinstance(command.argv, str) or not command.argv[0]:
-        raise UsageError("give the command as a list of words, as in: exec -- python train.py")
-    try:
-        folder = os.getcwd()
-    except FileNotFoundError:
-        raise UsageError("the current folder has been deleted; change to another") from None
-    for path in command.inputs:
-        if not os.path.exists(path):
-            raise UsageError(f"the input {path} does not exist; check the path")
+    folder = _checked_folder(command)
     name = os.path.basename(command.argv[0])
     received: list[int] = []
     try:
@@ -93,7 +86,37 @@ def run_command(
     return msgspec.structs.replace(result, interrupted=signal.SIGINT in received)
 
 
+def _checked_folder(command: Command) -> str:
+    """The folder to run in. Refuses what cannot work, before any wait."""
+    if not command.argv or isinstance(command.argv, str) or not command.argv[0]:
+        raise UsageError("give the command as a list of words, as in: exec -- python train.py")
+    if command.image == "":
+        raise UsageError("the image's name is empty; give one, or leave it out to run on the host")
+    for path in command.inputs:
+        if not os.path.exists(path):
+            raise UsageError(f"the input {path} does not exist; check the path")
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("the current folder has been deleted; change to another") from None
+
+
+def _is_saved_for_windows(program: str) -> bool:
+    """The kernel's own word for such a script is "No such file", or "Exec format error"."""
+    with contextlib.suppress(OSError):
+        if "/" in program and os.path.isfile(program):
+            with open(program, "rb") as script:
+                line = script.readline(256)
+            has_crlf = line.startswith(b"#!") and line.endswith(b"\r\n")
+            return has_crlf or line.startswith(codecs.BOM_UTF8 + b"#!")
+    return False
+
+
 def _run_call(run: Run, call: Call, command: Command, folder: str) -> CommandResult:
+    if call.image and folder == "/":
+        raise UsageError("the current folder is /, which no image can mount; change to another")
+    if _is_saved_for_windows(script := command.argv[0]):
+        run.warn(f"the #! line of {script} has a CRLF ending or a BOM. Mend it with dos2unix")
     outside = {path for name in command.inputs if (path := _outside(name, folder))}
     launch = Launch(
         argv=command.argv,

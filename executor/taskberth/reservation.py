@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from taskberth.capacity.location import PARENT_CPUS, PARENT_LEDGER, PARENT_MEMORY_LIMIT
 from taskberth.errors import UsageError, did_you_mean
 from taskberth.executor import Call, Task
 from taskberth.machine.machine import Machine
@@ -94,10 +95,28 @@ def reserve(
         task = Task(name=name, call=name, profiles=request.profiles(run.machine), image=None)
         with Call(run, task) as call:
             shape, allotment = call.reserve().shape, call.allotment()
-            yield Reservation(
-                resource_type=shape.resource_type,
-                gpu_uuids=allotment.cards,
-                cpus=shape.cpus,
-                memory_mib=shape.memory_mib,
-                env=allotment.env,
-            )
+            with _nested_only_meanwhile(allotment.env[PARENT_LEDGER]):
+                yield Reservation(
+                    resource_type=shape.resource_type,
+                    gpu_uuids=allotment.cards,
+                    cpus=shape.cpus,
+                    memory_mib=shape.memory_mib,
+                    env=allotment.env,
+                )
+
+
+@contextlib.contextmanager
+def _nested_only_meanwhile(private_ledger: str) -> Iterator[None]:
+    """Left in `os.environ`, a private ledger would go on handing out cards that were given back.
+
+    CUDA_VISIBLE_DEVICES stays: once CUDA has read it, this process can use no other cards.
+    """
+    nesting = PARENT_LEDGER, PARENT_CPUS, PARENT_MEMORY_LIMIT
+    before = {name: os.environ[name] for name in nesting if name in os.environ}
+    try:
+        yield
+    finally:
+        if os.environ.get(PARENT_LEDGER) == private_ledger:
+            for name in nesting:
+                os.environ.pop(name, None)
+            os.environ.update(before)

@@ -59,6 +59,11 @@ def test_closed_input_reads_as_empty(lab, either):
     assert shell(lab, "EXEC wc -c <&-", either).stdout == "0\n"
 
 
+def test_closed_output_is_dropped(lab):
+    script = "EXEC -v sh -c 'echo lost && echo lost >&2 && exit 3' >&- 2>&-"
+    assert shell(lab, script, ["taskberth", "exec"], check=False).returncode == 3
+
+
 def test_a_broken_pipe_ends_the_command(lab, either):
     result = shell(lab, "EXEC yes | head -n 1", either, check=False)
     assert (result.returncode, result.stdout, result.stderr) == (141, "y\n", "")
@@ -99,6 +104,7 @@ def test_exit_codes(lab, either, command, code):
         ("--memory lots true", "'lots'"),
         ("--wait soon true", "'soon'"),
         ("--input absent true", "absent does not exist"),
+        ("--image '' true", "name is empty"),
         ("--image lab/tiny:1 true", "no Docker daemon answers"),
     ],
 )
@@ -108,13 +114,33 @@ def test_own_failures_exit_125(lab, arguments, said):
     assert said in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        (r"EXEC echo $'a\xff'", "argument 'a\\udcff' is not UTF-8"),
+        (r"EXEC -e TOKEN=$'\xff' true", "variable 'TOKEN' is not UTF-8"),
+        ("cd /; EXEC true", "the current folder is /"),
+    ],
+)
+def test_what_no_container_can_be_given(lab, docker, script, said):
+    result = shell(lab, script, ["taskberth", "exec", "--image", docker.image], check=False)
+    assert (result.returncode, result.stdout) == (125, "")
+    assert said in result.stderr
+
+
+@pytest.mark.parametrize("text", [b"#!/bin/sh\r\nexit 1\r\n", b"\xef\xbb\xbf#!/bin/sh\nexit 1\n"])
+def test_a_script_saved_for_windows_is_named_as_the_cause(lab, either, text):
+    lab.write("script", "#!").write_bytes(text)
+    assert "CRLF ending or a BOM" in lab.run(*either, "./script", check=False).stderr
+
+
 def test_a_deleted_folder(lab):
     result = shell(lab, "mkdir a; cd a; rmdir ../a; EXEC true", ["taskberth", "exec"], check=False)
     assert result.returncode == 125
 
 
 def test_files_belong_to_the_caller_and_outside_inputs_are_read_only(lab, docker):
-    data, linked = lab.write("data", "read"), lab.write("linked", " too")
+    data, linked = lab.write("data", "read "), lab.write("linked", "too")
     data.chmod(0o666)
     lab.run("sh", "-c", f"mkdir here; ln -s {linked} here/link", user=USER)
     options = ["--image", docker.image, "--input", data, "--input", "link"]
@@ -212,6 +238,12 @@ def test_what_a_nested_exec_started_ends_with_the_outer_one(lab, gpus, either):
     outer.finish()
     assert sleepers(seconds) == []
     assert card_is_free(lab)
+
+
+def test_a_full_disk_under_any_commands_output_is_no_traceback(lab):
+    result = shell(lab, "EXEC >/dev/full", ["taskberth", "status"], check=False)
+    assert result.returncode == 2
+    assert result.stderr.endswith("taskberth: [Errno 28] No space left on device\n")
 
 
 def test_a_plain_command_loads_nothing_heavy(lab):

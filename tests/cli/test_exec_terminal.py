@@ -33,7 +33,7 @@ def test_an_interactive_shell(terminal):
     terminal.type(CTRL_Z)  # stops the inner shell's job, and not ours
     terminal.expect("Stopped")
     terminal.expect("inner1%")
-    terminal.type("kill -9 %1; wait; exit 5\n")
+    terminal.type("kill -9 %1; disown -a; exit 5\n")
     assert terminal.exit_code() == 5
     assert not terminal.is_raw
 

@@ -20,6 +20,7 @@ def call(cuda, name, *arguments):
 def devices(cuda):
     if cuda.cuInit(0) == NO_DEVICE:
         return
+    call(cuda, "cuInit", 0)  # names any other error
     count = ctypes.c_int()
     call(cuda, "cuDeviceGetCount", ctypes.byref(count))
     for ordinal in range(count.value):

@@ -1,6 +1,7 @@
 """A Docker daemon as tests see it, whoever started it."""
 
 import functools
+import hashlib
 from contextlib import closing, suppress
 from pathlib import Path
 from uuid import uuid4
@@ -43,6 +44,22 @@ class Daemon:
     def import_image(self, name=images.TINY, *changes, files=None):
         """Make a variant and return its name: `import_image("lab/user:1", "USER 1234")`."""
         return images.import_image(self.client, name, changes, files)
+
+    def derive_image(self, script, *changes):
+        """The tiny image after a shell script has run in it, which unlike `files` can delete."""
+        tag = hashlib.sha256(
+            repr((self.client.images.get(self.image).id, script, changes)).encode()
+        )
+        name = f"lab/derived:{tag.hexdigest()[:16]}"
+        if not self.client.api.images(name):
+            run = self.client.containers.run
+            container = run(self.image, ["sh", "-ec", script], network_mode="none", detach=True)
+            try:
+                assert container.wait()["StatusCode"] == 0, container.logs()
+                container.commit(*name.split(":"), changes=list(changes))
+            finally:
+                container.remove(force=True)
+        return name
 
     @functools.cached_property
     def accepts_gpus(self):

@@ -15,8 +15,8 @@ def test_an_explicit_shm_size_is_used(lab, docker):
 
 
 def test_the_images_user_and_home_are_kept(lab, docker):
-    passwd = {"/etc/passwd": "root:x:0:0::/root:/bin/sh\nann:x:1234:1234::/home/ann:/bin/sh\n"}
-    image = docker.import_image("lab/ann:1", "USER ann", files=passwd)
+    add_user = "echo ann:x:1234:1234::/home/ann:/bin/sh >>/etc/passwd"
+    image = docker.derive_image(add_user, "USER ann")
     assert printed(lab, task("touch mine && echo $(id -un) $HOME", image=image)) == "ann /home/ann"
 
 
@@ -32,7 +32,7 @@ def test_awkward_paths(lab, runtime):
 
 
 def test_an_image_with_no_shell_says_so(lab, docker):
-    image = docker.import_image("lab/no-shell:1", files={"/bin/sh": ""})
+    image = docker.derive_image("rm /bin/sh")
     assert start(lab, task("true", image=image)).finish(check=False).returncode != 0
     [stderr] = lab.work.glob("runs/2*/stderr.txt")
     assert "/bin/sh" in stderr.read_text()

@@ -41,7 +41,8 @@ def test_a_cpu_task_gets_none_though_its_image_asks_for_all(lab, docker, gpus):
 def test_a_variable_cannot_widen_the_grant(lab, docker, gpus):
     docker.require_gpus()
     _, card = gpus.install("T4", "L4")
-    options = ["--gpu", "nvidia-l4", "--image", docker.image, "-e", "NVIDIA_VISIBLE_DEVICES=all"]
+    image = cuda_image(docker)
+    options = ["--gpu", "nvidia-l4", "--image", image, "-e", "NVIDIA_VISIBLE_DEVICES=all"]
     assert lab.run("taskberth", "exec", *options, "sh", "-c", SHOW).stdout == f"{card.uuid}\n"
 
 

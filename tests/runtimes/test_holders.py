@@ -58,7 +58,7 @@ def test_a_holder_that_died_is_replaced(lab, docker):
 
 
 def test_a_holder_goes_by_itself_when_its_run_is_killed(lab, docker):
-    run = start(lab, task(PAUSE))
+    run = start(lab, in_turn(task(PAUSE), then("true")))
     paused(lab, run)
     containers = containers_of_run(docker, *lab.containers())
     assert len(containers()) == 2

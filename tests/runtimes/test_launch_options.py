@@ -32,7 +32,7 @@ def launch(lab, image, argv, input="", user=None, **options):
 
 def test_an_image_with_no_shell_keeps_its_entrypoint_and_reads_a_file(lab, docker):
     entrypoint = 'ENTRYPOINT ["/bin/busybox", "tr"]'
-    image = docker.import_image("lab/no-shell:2", entrypoint, files={"/bin/sh": ""})
+    image = docker.derive_image("rm /bin/sh", entrypoint)
     assert launch(lab, image, ["a", "b"], input="aha", keep_entrypoint=True) == "bhb"
 
 

@@ -57,7 +57,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    _open_closed_streams()
     argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     request = Request(
         gpus=arguments.gpu,
@@ -84,20 +83,13 @@ def main(arguments: Namespace) -> int:
         )
     except NoProfileAvailable as error:
         return report(error, NO_PROFILE)
-    except TaskberthError as error:
+    except (TaskberthError, OSError) as error:
         return report(error, getattr(error, "exit_code", OWN_FAILURE))
     if result.interrupted and result.exit_code == 128 + signal.SIGINT and _started_by_a_shell():
         # A shell abandons its loop or script at Ctrl-C only if the command dies of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
     return result.exit_code
-
-
-def _open_closed_streams() -> None:
-    """Or the next file opened, such as the ledger's, would become one of the command's streams."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
 
 
 def _started_by_a_shell() -> bool:

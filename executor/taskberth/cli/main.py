@@ -1,5 +1,6 @@
 """Finds the subcommand, and loads only that one, so that each starts quickly."""
 
+import gc
 import os
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
@@ -22,6 +23,7 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 def main() -> int:
+    _open_closed_streams()
     try:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()
@@ -31,8 +33,13 @@ def main() -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit fails again
+        _drop_output()
         return _BROKEN_PIPE
+    except OSError as error:  # such as a full disk under standard output
+        _drop_output()
+        return report(error, FAILED)
+    finally:
+        gc.freeze()  # the interpreter's last collections would add a quarter to a short command
 
 
 def report(error: Exception, code: int) -> int:
@@ -40,6 +47,20 @@ def report(error: Exception, code: int) -> int:
 
     print("taskberth:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
     return code
+
+
+def _open_closed_streams() -> None:
+    """Or the next file opened, such as the ledger's, would become one of them."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+        name, mode = (("stdin", "r"), ("stdout", "w"), ("stderr", "w"))[descriptor]
+        setattr(sys, name, os.fdopen(descriptor, mode, errors="replace", closefd=False))
+    os.close(descriptor)
+
+
+def _drop_output() -> None:
+    """Or the flush at exit fails again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _dispatch(words: list[str]) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from docker.types import DeviceRequest
 
+from taskberth.errors import LaunchError
 from taskberth.runtimes.base import Allotment, Image, Launch, Mount
 from taskberth.runtimes.docker import ownership
 from taskberth.runtimes.docker.engine import Engine
@@ -38,6 +39,10 @@ def container_config(
         mounts.append(Mount(files[1], ownership.STDERR, writable=True))
     if launch.capture and restorer is not ownership.Restorer.NOBODY:
         mounts.append(Mount(launch.capture.folder, ownership.FOLDER, writable=True))
+    _refuse_raw_bytes("the argument", argv)
+    _refuse_raw_bytes("the path", [path for m in mounts for path in (m.source, m.target)])
+    for name, value in env.items():
+        _refuse_raw_bytes("the variable", [name + value], shown=name)
     groups = {0} if engine.rootless else {os.getegid(), *os.getgroups()}
     host: dict[str, Any] = {
         "Mounts": [engine.bind(mount) for mount in mounts],
@@ -66,6 +71,18 @@ def container_config(
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": host,
     }
+
+
+def _refuse_raw_bytes(what: str, texts: Sequence[str], shown: str = "") -> None:
+    """Docker's API is JSON, and would silently replace them."""
+    for text in texts:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise LaunchError(
+                f"{what} {shown or text[:200]!a} is not UTF-8, which Docker cannot pass on. "
+                "Change it, or use --runtime host"
+            ) from None
 
 
 def device_request(uuids: Sequence[str]) -> DeviceRequest:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from taskberth.runtimes.docker.runtime import DockerRuntime
 
 _DAEMON_STOPPED = Interrupted("the Docker daemon stopped")
+_REMOVED = Interrupted("its container was removed")
 _QUICKER_THAN_A_RESTART_SECONDS = 0.1
 # A container that outlasts its streams was cut off from them by a restart of the daemon.
 _EXIT_AFTER_STREAM_SECONDS = 120
@@ -168,8 +169,7 @@ class Container:
                 state = self._final_state()
                 break
             except docker.errors.NotFound:
-                removed = Interrupted("its container was removed")
-                return _DAEMON_STOPPED if self._daemon_was_lost else removed
+                return _DAEMON_STOPPED if self._daemon_was_lost else _REMOVED
             except ENGINE_ERRORS as error:
                 self._daemon_was_lost = True
                 if not self._engine.wait_until_back(self._is_told_to_stop):
@@ -179,6 +179,9 @@ class Container:
                     ) from None
         if self._daemon_was_lost and not (self._can_outlive_daemon and state["Status"] == "exited"):
             return _DAEMON_STOPPED
+        # `docker rm -f` marks it so before it kills it, and the wait returns before it is gone.
+        if state["Status"] in ("removing", "dead"):
+            return _REMOVED
         return Exit(state["ExitCode"], state["OOMKilled"])
 
     @property

@@ -108,6 +108,10 @@ class Engine:
         source = self.on_daemon_host(mount.source)
         return docker.types.Mount(mount.target, source, type="bind", read_only=not mount.writable)
 
+    @property
+    def shares_our_paths(self) -> bool:
+        return self._host_paths is None
+
     def on_daemon_host(self, path: str) -> str:
         """A daemon takes paths on its own host, which differ when taskberth is in a container."""
         if self._host_paths is None:

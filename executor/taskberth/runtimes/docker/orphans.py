@@ -35,4 +35,6 @@ def stop_orphans(engine_id: str, run: str, entry_id: str) -> bool:
                 ownership.chown_in_container(
                     engine, item["ImageID"], mount["Source"], owner, labels
                 )
+                if owner == engine.caller and engine.shares_our_paths:
+                    ownership.take_back(mount["Source"])  # opens the folders that the task shut
     return all(gone) and all(item in ours or item["State"] == "exited" for item in found)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from taskberth.errors import LaunchError
 from taskberth.runs import events
 from taskberth.runtimes.base import Allotment, Image, Launch, Owner
 from taskberth.runtimes.docker.container import Container
@@ -39,7 +40,8 @@ class DockerRuntime:
         return resolve_image(self.engine, reference, self.emit, self.cancelled)
 
     def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> Container:
-        assert image
+        if not image:
+            raise LaunchError("the name of the task's image is empty; give one")
         return Container(self, launch, image, allotment)
 
     def holders_for(self, launch: Launch) -> Holders | None:
