@@ -14,11 +14,12 @@ from taskberth.settings import Settings
 
 image, options = json.loads(sys.argv[1])
 os.mkdir(folder := os.path.abspath("step"))
+files = [f"{folder}/out", f"{folder}/err"] if options.pop("to_files", False) else [None, None]
 run = Run("steps", Settings.load(), lambda event: None)
 for _ in range(options.pop("times", 1)):
     with Call(run, Task(name="t", call="t", profiles=(Profile(),), image=image)) as call:
         call.reserve()
-        mounts, capture = [Mount(folder, folder, True)], Capture(None, None, folder, os.getcwd())
+        mounts, capture = [Mount(folder, folder, True)], Capture(*files, folder, os.getcwd())
         outcome = call.launch(Launch(workdir=folder, mounts=mounts, capture=capture, **options))
 run.close("succeeded")
 sys.exit(outcome.code)
@@ -34,6 +35,12 @@ def test_an_image_with_no_shell_keeps_its_entrypoint_and_reads_a_file(lab, docke
     entrypoint = 'ENTRYPOINT ["/bin/busybox", "tr"]'
     image = docker.derive_image("rm /bin/sh", entrypoint)
     assert launch(lab, image, ["a", "b"], input="aha", keep_entrypoint=True) == "bhb"
+
+
+def test_an_entrypoint_is_kept_when_the_streams_go_to_files(lab, docker):
+    image = docker.import_image("lab/activating:1", 'ENTRYPOINT ["env", "TOOLS=active"]')
+    launch(lab, image, ["sh", "-c", "echo $TOOLS"], keep_entrypoint=True, to_files=True)
+    assert (lab.work / "step/out").read_text() == "active\n"
 
 
 def test_a_read_only_root_and_no_network(lab, docker):

@@ -20,10 +20,12 @@ COMMANDS = {
 }
 FAILED = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+_OBJECTS_PER_COLLECTION = 50_000  # at Python's 700, loading an engine sets off a hundred
 
 
 def main() -> int:
     _open_closed_streams()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()

@@ -12,6 +12,7 @@ class Image(msgspec.Struct, frozen=True):
     reference: str
     digest: str
     runs_as_root: bool = True
+    entrypoint: tuple[str, ...] = ()
 
 
 class Mount(msgspec.Struct, frozen=True):
@@ -41,7 +42,7 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     as_caller: bool = False  # rather than as the image's user
     network: str | None = None  # None for a private one with a route out
     privileged: bool = False
-    keep_entrypoint: bool = False  # only where the streams are passed through
+    keep_entrypoint: bool = False  # the image's, which is then given `argv`
     read_only_root: bool = False
     inherit_env: bool = True  # on the host, whether it starts from this process's environment
 

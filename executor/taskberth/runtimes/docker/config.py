@@ -32,7 +32,8 @@ def container_config(
         "NVIDIA_VISIBLE_DEVICES": ",".join(allotment.cards) or "void",
         "TINI_KILL_PROCESS_GROUP": "1",
     }
-    argv, mounts = list(launch.argv), [*launch.mounts, *extra_mounts]
+    argv = [*(image.entrypoint if launch.keep_entrypoint else ()), *launch.argv]
+    mounts = [*launch.mounts, *extra_mounts]
     if files := launch.stream_files:
         argv = ["/bin/sh", "-c", ownership.wrapper_script(engine, restorer), "taskberth", *argv]
         mounts.append(Mount(files[0], ownership.STDOUT, writable=True))
@@ -63,7 +64,7 @@ def container_config(
         host["DeviceRequests"] = [device_request(allotment.cards)]
     return {
         "Image": image.digest,
-        "Cmd" if launch.keep_entrypoint and not files else "Entrypoint": argv,
+        "Entrypoint": argv,
         "WorkingDir": launch.workdir,
         "User": engine.caller if launch.as_caller else "",
         "Env": [f"{name}={value}" for name, value in env.items()],

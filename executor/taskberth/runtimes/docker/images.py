@@ -33,8 +33,9 @@ def resolve_image(
             f"cannot get the image {reference!r}: {explain(error).rstrip('.')}. Check its name, "
             "log in with `docker login`, or build it here"
         ) from None
-    user = ((found.get("Config") or {}).get("User") or "").partition(":")[0]
-    return Image(reference, found["Id"], runs_as_root=user in ("", "0", "root"))
+    config = found.get("Config") or {}
+    runs_as_root = (config.get("User") or "").partition(":")[0] in ("", "0", "root")
+    return Image(reference, found["Id"], runs_as_root, tuple(config.get("Entrypoint") or ()))
 
 
 def _pull(
