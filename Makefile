@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 WITH_DOCKER := $(BIN)/python -m tests.rig.docker --
 
-.PHONY: help install demo test test-gpu lint bench clean
+.PHONY: help install demo test test-gpu lint bench conformance clean
 
 help:
 	@echo "make install    set up $(VENV); the other targets do so when they need it"
@@ -13,6 +13,7 @@ help:
 	@echo "make test-gpu   run the tests that need a real NVIDIA card"
 	@echo "make lint       check style, types and layers"
 	@echo "make bench      run the benchmarks (BENCH='...' goes to them)"
+	@echo "make conformance SUITE=DIR   run the CWL v1.2 conformance suite that is checked out in DIR"
 	@echo "make clean      remove $(VENV), build output and tools' caches"
 
 install: $(INSTALLED)
@@ -46,6 +47,11 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(WITH_DOCKER) $(BIN)/python -m benchmarks $(BENCH)
+
+# On the machine's own Docker, which has the suite's images or can pull them.
+conformance: $(INSTALLED)
+	$(if $(SUITE),,$(error name a checkout of common-workflow-language/cwl-v1.2 with SUITE=DIR))
+	$(BIN)/python -m tests.cwl.conformance "$(SUITE)" $(CONFORMANCE)
 
 clean:
 	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -72,7 +72,6 @@ class CwlCall:
         self._reader_name = ""
         self._sizes: dict[str, int] = {}  # what `runtime` shows in the job as it is now built
         self._attempts: list[Attempt] = []
-        self.folders: list[str] = []  # that hold outputs, to delete when the run ends
 
     def run(self, queued_seconds: float) -> Document:
         """The output object. Raises JobFailed, TaskberthError, OSError or cwltool's errors."""
@@ -144,7 +143,7 @@ class CwlCall:
         except LaunchError as error:
             if job.get_requirement("DockerRequirement")[1]:
                 raise NoContainer(f"{self._names.call} needs a container: {error}") from None
-            remedy = "Or pass --no-container, as its DockerRequirement is only a hint"
+            remedy = "Its DockerRequirement is only a hint, which taskberth-cwl --no-container skips"
             raise LaunchError(f"{error}. {remedy}") from None
 
     def _declared_variables(self) -> list[str]:
@@ -186,9 +185,10 @@ class CwlCall:
 
     @contextlib.contextmanager
     def _launch_on(self, shape: Shape) -> Iterator[Launch]:
-        if self._tool.definition.reads_grant and self._sizes != self._sizes_of(shape):
-            self._sizes = self._sizes_of(shape)
-            self._start_afresh()
+        if self._sizes != self._sizes_of(shape):
+            self._sizes, unused = self._sizes_of(shape), self._attempt
+            self._build()
+            self._attempt.stage(copies_from=unused)
         with self._attempt.launch(has_cards=bool(shape.card_models)) as launch:
             yield launch
 
@@ -215,7 +215,7 @@ class CwlCall:
 
     def _finish(self, outputs: Document) -> None:
         for attempt in self._attempts:
-            self.folders += attempt.tidy(outputs if attempt is self._attempt else {})
+            attempt.tidy(outputs if attempt is self._attempt else {})
         if self._mutations and self._attempts:
             with self._lock:
                 for file in self._readers:

@@ -12,7 +12,9 @@ class CwlEngine:
     suffixes = (".cwl",)
 
     def add_options(self, parser: ArgumentParser, running: bool) -> None:
-        """None: `taskberth-cwl` has cwltool's."""
+        if running:
+            text = "for CWL: allow spaces and other characters that a shell acts on in files' names"
+            parser.add_argument("--relax-path-checks", action="store_true", help=text)
 
     def requests(self, arguments: Namespace, settings: "Settings") -> "Sequence[TaskRequest]":
         from taskberth_cwl.running import check_requests

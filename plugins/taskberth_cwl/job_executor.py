@@ -2,21 +2,20 @@
 
 import contextlib
 import logging
+import os
 import queue
 import signal
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import msgspec
 from cwltool.context import RuntimeContext
-from cwltool.errors import UnsupportedRequirement, WorkflowException
+from cwltool.errors import UnsupportedRequirement
 from cwltool.executors import JobExecutor, SingleJobExecutor
 from cwltool.process import Process, cleanIntermediate
 from cwltool.workflow import Workflow
-from schema_salad.exceptions import ValidationException
 
 from taskberth.plugin_api import (
     Cancelled,
@@ -33,7 +32,6 @@ from taskberth_cwl.reachable import name_of, task_requests
 from taskberth_cwl.tool import PendingJob
 
 _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-_JOB_ERRORS = (JobFailed, TaskberthError, OSError, ValidationException, WorkflowException)
 
 
 class Options(NamedTuple):
@@ -55,15 +53,17 @@ class TaskberthExecutor(JobExecutor):
         logger: logging.Logger,
         runtime_context: RuntimeContext,
     ) -> None:
-        if runtime_context.validate_only:
-            SingleJobExecutor().run_jobs(process, job_order_object, logger, runtime_context)
-            cleanIntermediate(self.output_dirs)
-            return
+        context = self._enclosed(runtime_context)
+        if context.validate_only:
+            try:
+                return SingleJobExecutor().run_jobs(process, job_order_object, logger, context)
+            finally:
+                cleanIntermediate(self.output_dirs)
         signals: list[int] = []
         try:
-            self._run(process, job_order_object, logger, runtime_context, signals)
+            self._run(process, job_order_object, logger, context, signals)
         except BaseException as error:
-            if runtime_context.rm_tmpdir and not signals:
+            if context.rm_tmpdir and not signals:
                 cleanIntermediate(self.output_dirs)
             if isinstance(error, TaskberthError):
                 logger.error("%s", error)
@@ -71,6 +71,15 @@ class TaskberthExecutor(JobExecutor):
             raise
         if signals:  # the finished jobs' folders stay, for the next run to take into the cache
             raise SystemExit(128 + signals[0])
+
+    def _enclosed(self, context: RuntimeContext) -> RuntimeContext:
+        """All jobs' folders lie in the run's own, so that none is left however a job ends."""
+        context = context.copy()
+        for_outputs, for_scratch = context.create_outdir(), context.create_tmpdir()
+        # Outputs are moved, not copied, only if their real paths begin with one of these.
+        self.output_dirs.update(map(os.path.realpath, (for_outputs, for_scratch)))
+        context.tmp_outdir_prefix, context.tmpdir_prefix = f"{for_outputs}/", f"{for_scratch}/"
+        return context
 
     def _run(
         self,
@@ -91,7 +100,7 @@ class TaskberthExecutor(JobExecutor):
                 for warning in refuse_if_hopeless(requests, run.machine):
                     run.warn(warning.unlabelled)
                 jobs = process.job(inputs, self.output_callback, context)
-                stepper = _Stepper(run, self._options, context, logger, self.output_dirs)
+                stepper = _Stepper(run, self._options, context, logger)
                 stepper.step_through(jobs, lambda: self.final_status not in ([], ["success"]))
             finally:
                 run.close("succeeded" if self.final_status == ["success"] else "failed")
@@ -104,27 +113,27 @@ class _Ended(NamedTuple):
 
 
 class _Stepper:
-    """Only its own thread touches the workflow's state. Jobs come back to it through a queue."""
+    """Only its own thread changes the workflow's state. Jobs come back to it through a queue.
+
+    A step may add to values that other steps' jobs are reading, so it is made under the lock.
+    """
 
     def __init__(
-        self,
-        run: Run,
-        options: Options,
-        context: RuntimeContext,
-        logger: logging.Logger,
-        folders: set[str],
+        self, run: Run, options: Options, context: RuntimeContext, logger: logging.Logger
     ) -> None:
         self._run, self._env, self._context = run, options.env, context
-        self._logger, self._folders = logger, folders
+        self._logger = logger
+        assert context.workflow_eval_lock
+        self._lock = context.workflow_eval_lock
         self._threads = TaskQueue(run.machine.limits.cpus, at_most=options.most_jobs)
         self._ended: queue.SimpleQueue[_Ended] = queue.SimpleQueue()
         self._in_flight = 0
-        self._calls_of: Counter[str] = Counter()
+        self._last_number: dict[str, int] = {}
         self._held_failures: list[tuple[PendingJob, Document, str]] = []
 
     def step_through(self, jobs: Iterator[Any], has_failed: Callable[[], bool]) -> None:
         try:
-            for job in jobs:
+            for job in self._made_under_lock(jobs):
                 if isinstance(job, PendingJob):
                     self._submit(job)
                 elif job is not None:  # an expression, or the start of a workflow
@@ -141,11 +150,26 @@ class _Stepper:
         finally:
             self._threads.close()
 
+    def _made_under_lock(self, jobs: Iterator[Any]) -> Iterator[Any]:
+        while True:
+            with self._lock:
+                try:
+                    job = next(jobs)
+                except StopIteration:
+                    return
+            yield job
+
+    def _name(self, pending: PendingJob) -> Names:
+        """As cwltool names jobs: align, align_2 and so on, but for names that are taken."""
+        call = task = pending.context.name or name_of(pending.tool)
+        while call in self._last_number:
+            self._last_number[task] += 1
+            call = f"{task}_{self._last_number[task]}"
+        self._last_number[call] = 1
+        return Names(task, call)
+
     def _submit(self, pending: PendingJob) -> None:
-        task = pending.context.name or name_of(pending.tool)
-        self._calls_of[task] += 1
-        number = self._calls_of[task]
-        called = Names(task, f"{task}_{number}" if number > 1 else task)  # as cwltool names them
+        called = self._name(pending)
 
         def work() -> Document:
             call = CwlCall(self._run, pending, called, self._env)
@@ -156,11 +180,9 @@ class _Stepper:
                 if self._context.on_error == "stop":
                     self._run.stop_calls(running_too=False)
                 raise
-            finally:
-                self._folders.update(call.folders)
 
         self._in_flight += 1
-        self._threads.submit(task, work).add_done_callback(
+        self._threads.submit(called.task, work).add_done_callback(
             lambda result: self._ended.put(_Ended(pending, called, result))
         )
 
@@ -185,7 +207,7 @@ class _Stepper:
             outputs, status = ended.result.result(), "success"
         except Cancelled:
             pass
-        except _JOB_ERRORS as error:
+        except Exception as error:  # any: a tool's bad cwl.output.json raises the parser's own
             if isinstance(error, NoContainer) or (
                 pending.context.toplevel and isinstance(error, UnsupportedRequirement)
             ):

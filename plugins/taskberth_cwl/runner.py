@@ -10,6 +10,7 @@ from cwltool.argparser import arg_parser
 from taskberth.plugin_api import PlainProgress, Settings, TaskberthError, printable
 from taskberth_cwl.invocation import invoke_cwltool
 from taskberth_cwl.job_executor import Options, TaskberthExecutor
+from taskberth_cwl.log import logger
 
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -27,9 +28,8 @@ _WITHOUT_EFFECT = {
     "strict_cpu_limit": "--strict-cpu-limit has no effect: cores are a weight, not a cap",
     "rm_container": "--leave-container has no effect: containers are always removed",
     "cidfile_dir": "--cidfile-dir has no effect: see `taskberth status` for what is running",
+    "record_container_id": "--record-container-id has no effect: see `taskberth status`",
 }
-
-_logger = logging.getLogger("cwltool")
 
 
 def main() -> int:
@@ -73,6 +73,6 @@ def _settings(flags: Namespace) -> Settings:
 
 
 def _log(line: str, is_warning: bool) -> None:
-    _logger.log(
+    logger.log(
         logging.WARNING if is_warning else logging.INFO, "%s", line.removeprefix("warning: ")
     )

@@ -44,16 +44,16 @@ def run_workflow(arguments: Namespace, settings: Settings) -> int:
     def run(target: Process, inputs: Any, context: RuntimeContext) -> _Result:
         folder = _make_run_folder(arguments.dir, name_of(target))
         # Beside the outputs, so that those are renamed into place and not copied.
-        work = tempfile.mkdtemp(prefix="work-", dir=folder)
+        context.tmpdir_prefix = context.tmp_outdir_prefix = f"{folder}/work-"
         context.outdir = f"{folder}/out"
-        context.tmpdir_prefix = context.tmp_outdir_prefix = f"{work}/"
         listener = PlainProgress() if arguments.verbose else progress_for_stderr()
+        executor = TaskberthExecutor(Options(settings, listener, arguments.env))
         try:
-            executor = TaskberthExecutor(Options(settings, listener, arguments.env))
             return executor(target, inputs, context)
         finally:
-            with contextlib.suppress(OSError):  # after a cancel it holds the finished jobs
-                os.rmdir(work)
+            if folder != os.path.abspath(arguments.dir or "."):
+                with contextlib.suppress(OSError):  # unless it holds something
+                    os.rmdir(folder)
 
     return _load_and(run, arguments, arguments.verbose)
 
@@ -80,6 +80,7 @@ def _load_and(action: _Action, arguments: Namespace, verbose: bool) -> int:
         raise UsageError(f"there is no file {arguments.input_file}; check the path after -i")
     flags = arg_parser().parse_args([] if verbose else ["--quiet"])
     flags.workflow, flags.enable_color = arguments.workflow, False
+    flags.relax_path_checks = getattr(arguments, "relax_path_checks", False)
     flags.job_order = [arguments.input_file or "-"]
     if arguments.input_file not in (None, "-"):
         flags.job_order = [os.path.abspath(arguments.input_file)]

@@ -3,19 +3,24 @@
 import contextlib
 import csv
 import os
+import shlex
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from cwltool.context import RuntimeContext
 from cwltool.errors import WorkflowException
 from cwltool.job import ContainerCommandLineJob, JobBase, relink_initialworkdir
+from cwltool.pathmapper import MapperEnt
 from cwltool.process import stage_files
 
 from taskberth.plugin_api import Capture, Launch, Mount
 from taskberth_cwl import cwltool_private
 from taskberth_cwl.documents import Document, files_in, local_path, plain
+from taskberth_cwl.log import logger
 
 _STDERR_BYTES_SHOWN, _STDERR_LINES_SHOWN = 4096, 10
 
@@ -33,8 +38,45 @@ class Attempt:
             raise WorkflowException("its command line is empty; give it a baseCommand or arguments")
         cwltool_private.set_up(self.job, self._context)
 
-    def stage(self) -> None:
-        """Slow, where the tool asks for writable copies."""
+    def stage(self, copies_from: "Attempt | None" = None) -> None:
+        """Slow where the tool asks for writable copies, unless an unused attempt has made them."""
+        mapper = self.job.generatemapper
+        assert mapper
+        taken = self._take_copies(copies_from) if copies_from else {}
+        for key, entry in taken.items():
+            mapper.update(key, entry.resolved, entry.target, entry.type, stage=False)
+        self._stage()
+        for key, entry in taken.items():
+            mapper.update(key, entry.resolved, entry.target, entry.type, stage=True)
+
+    def _take_copies(self, unused: "Attempt") -> dict[str, MapperEnt]:
+        theirs, taken = unused._writable_copies(), {}
+        for copy, key in self._writable_copies().items():
+            if copy in theirs:
+                assert self.job.generatemapper
+                name = copy[1]
+                os.makedirs(os.path.dirname(self.job.outdir + name), exist_ok=True)
+                os.rename(unused.job.outdir + name, self.job.outdir + name)
+                taken[key] = self.job.generatemapper.mapper(key)
+        return taken
+
+    def _writable_copies(self) -> dict[tuple[str, str], str]:
+        """The mapper's keys, by source and name, of the copies that no other entry touches."""
+        job = self.job
+        assert job.generatemapper
+        staged = {key: entry for key, entry in job.generatemapper.items() if entry.staged}
+        targets = [PurePath(entry.target) for entry in staged.values()]
+        uses = Counter(path for target in targets for path in (target, *target.parents))
+        occupied = set(targets)
+        return {
+            (entry.resolved, self._on_host(entry.target).removeprefix(job.outdir)): key
+            for (key, entry), target in zip(staged.items(), targets, strict=True)
+            if entry.type in ("WritableFile", "WritableDirectory") and not job.inplace_update
+            if self._is_in_outdir(entry.target)
+            if uses[target] == 1 and occupied.isdisjoint(target.parents)
+        }
+
+    def _stage(self) -> None:
         job, secrets = self.job, self._context.secret_store
         assert job.generatemapper
         self._secret_files = [
@@ -58,6 +100,8 @@ class Attempt:
     @contextlib.contextmanager
     def launch(self, has_cards: bool) -> Iterator[Launch]:
         job, context = self.job, self._context
+        words = [str(word) for word in job.command_line]
+        logger.info("[job %s] %s$ %s", job.name, job.outdir, shlex.join(words))
         with contextlib.ExitStack() as files:
             stdin = files.enter_context(open(self._stdin_path(), "rb")).fileno()
             # Standard output is for the runner's result alone.
@@ -66,7 +110,7 @@ class Attempt:
                 for path in self._stream_paths()
             )
             yield Launch(
-                argv=self._revealed([str(word) for word in job.command_line]),
+                argv=self._revealed(words),
                 workdir=str(job.builder.outdir),
                 mounts=self._mounts,
                 env=self._revealed(dict(job.environment)),
@@ -95,22 +139,19 @@ class Attempt:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _STDERR_BYTES_SHOWN))
             return file.read().decode(errors="replace").splitlines()[-_STDERR_LINES_SHOWN:]
 
-    def tidy(self, outputs: Document) -> list[str]:
-        """Delete what no later step needs. Returns the folders to delete when the run ends."""
+    def tidy(self, outputs: Document) -> None:
+        """Delete what no later step needs. The rest goes when the run ends."""
         for path in self._secret_files:
             with contextlib.suppress(OSError):
                 os.unlink(path)
-        places = [local_path(file["location"]) for file in files_in(outputs)]
-        kept = []
-        for folder in (self.job.outdir, self.job.tmpdir, self._stagedir):
+        if not self._context.rm_tmpdir:
+            return
+        places = [f"{os.path.realpath(local_path(f['location']))}/" for f in files_in(outputs)]
+        # An output that is a link may lead anywhere, and still lies in the output folder.
+        for folder in (self.job.tmpdir, self._stagedir, *(() if places else [self.job.outdir])):
             inside = f"{os.path.realpath(folder)}/"
-            if any(f"{os.path.realpath(path)}/".startswith(inside) for path in places) or (
-                places and folder == self.job.outdir
-            ):
-                kept.append(folder)
-            elif self._context.rm_tmpdir:
+            if not any(place.startswith(inside) for place in places):
                 shutil.rmtree(folder, ignore_errors=True)
-        return kept
 
     def _stage_for_container(self, job: ContainerCommandLineJob) -> list[Mount]:
         assert job.generatemapper

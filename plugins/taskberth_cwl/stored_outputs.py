@@ -4,6 +4,7 @@ In that form, a File or Directory has in place of its location either `stored`, 
 file, or `input`, the number of an input path and the way from there.
 """
 
+import json
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -41,6 +42,8 @@ def encode_outputs(
                 raise NotStorable(f"its output {path} is neither its own file nor an input")
             source = os.path.dirname(source)
         file["input"] = [numbers[source], path.removeprefix(source)]
+    if outdir in json.dumps(values, ensure_ascii=False):
+        raise NotStorable("an output's value names its folder, which is deleted with the run")
     return paths, values
 
 

@@ -1,0 +1,5 @@
+"""cwltool's log, which this plugin also writes to, so that --quiet and --debug apply."""
+
+import logging
+
+logger = logging.getLogger("cwltool")
