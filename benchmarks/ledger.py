@@ -1,7 +1,6 @@
 """What sharing the machine costs. The card is the tests' NVML double."""
 
 import itertools
-import json
 import statistics
 import sys
 import time
@@ -21,7 +20,7 @@ for _ in range(int(sys.argv[1])):
         gave = time.monotonic()
     print(got, gave, flush=True)
 """
-_WATCH_SECONDS = 65  # two rounds of the waiters' slowest poll
+_WATCH_SECONDS = 31  # one round of the waiters' slowest poll
 
 
 def handover(bench):
@@ -61,10 +60,7 @@ def idle_waiters(bench):
         "taskberth", "exec", "--gpu", "any", "--", "sh", "-c", "echo held; sleep 900"
     ).wait_for_stdout("held")
     waiters = [lab.start("taskberth", "exec", "--gpu", "any", "--", "true") for _ in range(100)]
-    wait_until(
-        lambda: len(json.loads(lab.run("taskberth", "status", "--json").stdout)["waiters"]) == 100
-    )
-    time.sleep(2)
+    wait_until(lambda: all("waits for" in waiter.stderr for waiter in waiters), timeout=120)
     before = _cpu_seconds(waiters)
     time.sleep(_WATCH_SECONDS)
     share = (_cpu_seconds(waiters) - before) / _WATCH_SECONDS

@@ -59,8 +59,14 @@ def _driver(machine: Machine) -> _Said:
         yield "ok", f"version {machine.nvml.driver}, with {counted(len(machine.cards), 'card')}"
     elif not machine.faults:
         yield "warning", f"{machine.why_no_cards}, so only CPU profiles will run"
-    faults = [(card.label, machine.read(card.uuid).fault) for card in machine.cards]
-    for fault in [*machine.faults, *(f"{label}: {text}" for label, text in faults if text)]:
+    faults = list(machine.faults)
+    for card in machine.cards:
+        if (reading := machine.read(card.uuid)).fault:
+            faults.append(f"{card.label}: {reading.fault}")
+        elif reading.prohibited:
+            remedy = f"To use it: nvidia-smi -i {card.index} -c DEFAULT"
+            yield "warning", f"{card.label} is in the prohibited compute mode. {remedy}"
+    for fault in faults:
         yield "failed", f"{fault}. Check it with nvidia-smi; a lost card needs a reboot"
 
 

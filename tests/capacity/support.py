@@ -1,4 +1,4 @@
-"""Machines with pretended cards, for tests that run in the test's own process, and users' commands."""
+"""Pretended machines, for tests that run in the test's own process, and users' commands."""
 
 import fcntl
 import json
@@ -25,6 +25,7 @@ from tests.rig.gpus import MODELS
 from tests.rig.waiting import wait_until
 
 GIB = 1024
+USERS = 61001, 61002, 61003
 LIMITS = Limits(8, 64 * GIB, 8, 64 * GIB)
 
 
@@ -35,7 +36,7 @@ class PretendedNvml:
 
     def __init__(self, *models):
         self.cards = [Card(f"GPU-{n}", n, *MODELS[model]) for n, model in enumerate(models)]
-        self.faults, self.readings = [], {}
+        self.faults, self.readings = {}, {}
 
     def read(self, uuid):
         return self.readings.get(uuid, Reading(used_mib=0))
@@ -136,6 +137,25 @@ def hold(lab, name, *flags, **options):
     process = start_holding(lab, name, *flags, **options)
     process.wait_for_stdout("got")
     return process
+
+
+def queue_up(lab, name, *flags, **options):
+    process = start_holding(lab, name, *flags, **options)
+    process.wait_for_stderr("waits for")
+    return process
+
+
+def cards_held(process):
+    process.wait_for_stdout(".\n")
+    return process.stdout.removeprefix("got ").removesuffix(".\n")
+
+
+def refusal(lab, *flags, code=75, **options):
+    """What an `exec` that does not get to run says."""
+    result = lab.run("taskberth", "exec", *flags, "--", "echo", "ran", check=False, **options)
+    assert (result.returncode, result.stdout) == (code, ""), result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
 
 
 def let_go(lab, name):

@@ -2,12 +2,27 @@
 
 import json
 import os
+import shutil
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from taskberth.capacity.entry import Demand, Pool, Want
+from taskberth.capacity.entry import Demand, Entry, Holding, Pool, Want
+from taskberth.capacity.placement import place
 from taskberth.capacity.status import read_status
-from tests.capacity.support import cpu, entry_line, gpu, keep_alive, write_entry
+from taskberth.machine.limits import Limits
+from tests.capacity.support import (
+    LIMITS,
+    cpu,
+    entry_line,
+    gpu,
+    hold,
+    keep_alive,
+    landing,
+    let_go,
+    write_entry,
+)
 
 
 def changed(path, **fields):
@@ -82,10 +97,47 @@ def test_huge_demands_cost_little(site, gpu_count, demands):
 
 def test_private_ledgers_nested_without_end_do_not_crash_a_run(site):
     folder = site.folder
-    for _ in range(300):
+    for _ in range(250):
         write_entry(folder, "r")
-        folder /= "r.nested"
+        folder /= "r.1.nested"
     run = site.join()
     assert run.take(cpu())
     site.leave(run)
     assert (site.folder / "r.run").exists()  # it could not be inspected to the end
+
+
+def test_an_entry_that_calls_a_live_run_dead_gets_nothing_killed(lab, docker):
+    holder = hold(lab, "holder", "--image", docker.image)
+    (elsewhere := lab.root / "copy").mkdir()
+    shutil.copy(*lab.ledger_dir.glob("*.run"), elsewhere)  # the copy has no lock on it
+    landing(lab, env={"TASKBERTH_LEDGER_DIR": elsewhere})
+    assert list(elsewhere.glob("*.idle"))  # so the daemon was asked, and did not settle it
+    let_go(lab, "holder")
+    holder.finish()
+
+
+def _few(part, least=0):
+    return st.lists(part, min_size=least, max_size=3).map(tuple)
+
+
+_AMOUNT = st.sampled_from([0, 1, 2, 2**48])
+_TIME = st.sampled_from([-1e308, 0.0, 1e308])
+_CARDS = _few(st.sampled_from("abc"))
+_POOL = st.builds(Pool, _CARDS, _AMOUNT, _AMOUNT, _CARDS.map(frozenset))
+_WANT = st.builds(Want, st.just(""), *[_AMOUNT] * 3, _few(_POOL), _AMOUNT, st.booleans())
+
+
+@settings(max_examples=200)
+@given(
+    limits=st.builds(Limits, *[_AMOUNT] * 4, st.none() | _AMOUNT),
+    holdings=_few(st.builds(Holding, st.just(""), _TIME, _AMOUNT, _AMOUNT, _CARDS, _AMOUNT)),
+    demands=_few(st.builds(Demand, st.just(""), _AMOUNT, _TIME, _few(_WANT, least=1))),
+)
+def test_a_well_formed_entry_of_nonsense_does_not_upset_placement(limits, holdings, demands):
+    odd = Entry(run="odd", name="", limits=limits, holdings=holdings, demands=demands, priority=1)
+    asked = Demand("t", 1, 0.0, (Want("w", 1, 1, 1, (Pool(("a", "b")),)),))
+    own = Entry(run="own", name="", limits=LIMITS, demands=(asked,))
+    placement = place([odd, own])
+    ours = [given.cards for given in placement.assignments if given.run == "own"]
+    assert ours or ("own", 0) in placement.shortages
+    assert not {card for holding in holdings for card in holding.cards} & set(*ours)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from taskberth.capacity import keeper
+from taskberth.capacity import keeper, outsiders
 from taskberth.capacity.folder import LedgerFolder
 from taskberth.errors import GpuFault, LedgerError
 from taskberth.machine.nvml import Reading
@@ -173,3 +173,31 @@ def test_without_locks_gpu_work_is_refused_and_cpu_work_goes_on(site, monkeypatc
         run.ask(gpu())
     assert run.take(cpu())
     assert not os.listdir(site.folder)
+
+
+def test_a_large_request_keeps_its_claim_while_the_driver_frees_a_cards_memory(site, monkeypatch):
+    monkeypatch.setattr(outsiders, "SETTLING_SECONDS", 3600)
+    site.install("L4", "L4")
+    stream, large = site.join(), site.join()
+    first, second, third = (stream.ask(gpu()) for _ in range(3))
+    ticket = large.ask(gpu(count=2))
+    site.nvml.readings["GPU-1"] = Reading(used_mib=9000)
+    stream.ledger.release(first.grant)
+    stream.ledger.release(second.grant)
+    large.ledger.settle()
+    stream.ledger.settle()
+    assert (third.grant, ticket.grant) == (None, None)
+    site.nvml.readings.clear()
+    assert granted(ticket)
+
+
+def test_a_card_that_stays_in_use_after_its_release_justifies_no_claim(site, monkeypatch):
+    monkeypatch.setattr(outsiders, "SETTLING_SECONDS", 0.2)
+    site.install("L4", "L4")
+    stream, large = site.join(), site.join()
+    grant = stream.take(gpu())
+    large.ask(gpu(count=2))
+    ticket = stream.ask(gpu())
+    site.nvml.readings["GPU-0"] = Reading(used_mib=9000)
+    stream.ledger.release(grant)
+    assert granted(ticket).holding.cards == ("GPU-1",)

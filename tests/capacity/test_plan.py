@@ -78,7 +78,7 @@ def test_a_prohibited_card_is_skipped_but_a_broken_one_is_an_error():
     nvml = PretendedNvml("L4")
     nvml.readings["GPU-0"] = Reading(prohibited=True)
     assert "prohibited" in make_plan([gpu(L4)], machine_with(nvml)).entries[0].reason
-    nvml.faults = ["GPU 1: GPU is lost"]
+    nvml.faults = {1: "GPU 1: GPU is lost"}
     with pytest.raises(GpuFault, match="GPU is lost"):
         make_plan([gpu(L4), cpu()], machine_with(nvml))
 

@@ -4,7 +4,9 @@ import time
 
 import pytest
 
+from taskberth.capacity import outsiders
 from taskberth.errors import Cancelled, NoProfileAvailable
+from taskberth.machine.nvml import Reading
 from taskberth.runs import events
 from tests.capacity.support import cpu, gpu
 from tests.rig.waiting import wait_until
@@ -69,6 +71,18 @@ def test_a_run_does_not_fail_behind_its_own_queue(site):
         run.ledger.release(grant)
         grant = future.result(30)
     assert grant.cards
+
+
+def test_nor_while_the_driver_frees_the_memory_of_its_last_task(site, monkeypatch):
+    monkeypatch.setattr(outsiders, "SETTLING_SECONDS", LONG)
+    run = site.join()
+    grant, future = run.take(gpu()), run.fall_back(gpu(wait=0))
+    site.nvml.readings["GPU-0"] = Reading(used_mib=9000)
+    run.ledger.release(grant)
+    with pytest.raises(TimeoutError):
+        future.result(0.3)
+    site.nvml.readings.clear()
+    assert future.result(30).cards
 
 
 def test_the_last_clock_starts_again_once_the_run_has_lost_the_card(site):

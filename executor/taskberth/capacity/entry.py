@@ -23,11 +23,13 @@ _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
 _Cards = Annotated[tuple[CardUuid, ...], msgspec.Meta(max_length=1024)]
 
 
-class Pool(msgspec.Struct, frozen=True):
+class Pool(msgspec.Struct, frozen=True, omit_defaults=True):
     """Cards of which any will do, less those that the run sees an outsider on."""
 
     cards: _Cards
     card_mib: Amount = 0  # how much of each card may be booked in shares
+    settling: Amount = 0  # how many more it expects at once: just released, but not yet idle
+    unshared: frozenset[CardUuid] = frozenset()  # those of its cards that admit one process
 
 
 class Want(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -53,7 +55,8 @@ class Demand(msgspec.Struct, frozen=True):
     @property
     def weight(self) -> int:
         """How many wants, pools and cards it lists."""
-        return sum(1 + sum(1 + len(pool.cards) for pool in want.pools) for want in self.wants)
+        pools = (pool for want in self.wants for pool in want.pools)
+        return len(self.wants) + sum(1 + len(pool.cards) + len(pool.unshared) for pool in pools)
 
 
 class Holding(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
-from taskberth.capacity.ledger import Ledger
-from taskberth.capacity.placement import Shortage
+from taskberth.capacity.ledger import SECOND_LOOK_SECONDS, Ledger
+from taskberth.capacity.placement import Shortage, over_gpu_cap
 from taskberth.capacity.plan import Plan, Step
 from taskberth.capacity.status import user_name
 from taskberth.capacity.tickets import Grant, Ticket, cards_of
@@ -76,6 +76,8 @@ class _Wait:
             if not is_last:
                 self._advance(ends)
                 return 0.0
+            if line.cards & self._ledger.outsiders.settling:
+                return SECOND_LOOK_SECONDS
             if set(line.shortages) == {"cards"}:
                 self._give_up()
                 return 0.0
@@ -115,6 +117,9 @@ class _Wait:
     def _holders(self, step: Step) -> Iterator[str]:
         ledger = self._ledger
         labels = {card.uuid: card.label for offer in step.offers for card in offer.cards}
+        held = {card.uuid for grant in ledger.grants.values() for card in grant.cards}
+        if over_gpu_cap(ledger.limits, held, step.profile.gpu_count):
+            yield f"this run's max_gpus is {ledger.limits.gpus}"
         for uuid in cards_of(step)[:_MOST_HOLDERS_NAMED]:
             names = ["this run" for grant in ledger.grants.values() if uuid in grant.holding.cards]
             for entry in ledger.others:

@@ -32,8 +32,7 @@ from taskberth.errors import Cancelled, GpuFault, LedgerError, TaskberthError
 from taskberth.machine.machine import Machine
 
 _BACKUP_POLL_SECONDS = 30.0
-# The driver may take a moment to free the memory of a task that has just ended.
-_SECOND_LOOK_SECONDS = 0.1
+SECOND_LOOK_SECONDS = 0.1  # at what is likely to pass soon
 # Then it lets go of the mutex for a while, so that no other run can keep this one spinning.
 _MOST_RACES_LOST = 20
 # After the folder was emptied, the time that the other runs get to put their entries back.
@@ -52,6 +51,7 @@ class Ledger:
         warn: Callable[[str], None],
     ) -> None:
         self.location = find_ledger(machine.settings)
+        self.limits = machine.limits
         self.mutex = threading.RLock()
         self.lines = Lines()
         self.outsiders = Outsiders(machine, self.location.nested)
@@ -206,7 +206,7 @@ class Ledger:
     def _current(self) -> tuple[list[Line], Entry]:
         """The lines that the entry has room for, and the entry. The rest come up as those go."""
         lines = self.lines.oldest_first()
-        demands = within_weight(line.demand(self.outsiders.obstacles) for line in lines)
+        demands = within_weight(line.demand(self.outsiders) for line in lines)
         holdings = tuple(grant.holding for grant in self.grants.values())
         entry = msgspec.structs.replace(self._entry, holdings=holdings, demands=demands)
         return lines[: len(demands)], entry
@@ -230,17 +230,20 @@ class Ledger:
 
     def _look_again_soon(self) -> None:
         if self._keeper:
-            self._keeper.look_in(_SECOND_LOOK_SECONDS)
+            self._keeper.look_in(SECOND_LOOK_SECONDS)
 
     def _look_at_cards(self) -> None:
-        """Ask NVML about the cards that this run wants and that nobody holds whole."""
+        """Ask NVML about the cards that this run wants; those held whole, only after a fault."""
         holdings = [grant.holding for grant in self.grants.values()]
         holdings += [holding for entry in self.others for holding in entry.holdings]
         wanted = {card for line in self.lines for card in line.cards}
-        wanted.difference_update(*(holding.cards for holding in holdings if not holding.share_mib))
+        booked = {card for holding in holdings for card in holding.cards}
+        whole = {card for holding in holdings if not holding.share_mib for card in holding.cards}
         known = set(self.outsiders.obstacles)
-        self.outsiders.look_at(wanted, {card for holding in holdings for card in holding.cards})
-        if not known.issuperset(self.outsiders.obstacles):
+        self.outsiders.look_at(wanted - whole, booked)
+        if self.outsiders.faults:  # it may be the driver's, and then no card is worth waiting for
+            self.outsiders.look_at(wanted, booked)
+        if self.outsiders.settling or not known.issuperset(self.outsiders.obstacles):
             self._look_again_soon()
         for card, fault in self.outsiders.faults.items():
             self._warn(f"GPU fault on {card}: {fault}. It is not handed out while that lasts")

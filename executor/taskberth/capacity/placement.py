@@ -11,6 +11,7 @@ import msgspec
 
 from taskberth.capacity.entry import Demand, Entry, Holding, Pool, Want
 from taskberth.machine.cards import CardUuid
+from taskberth.machine.limits import Limits
 
 Shortage = Literal["cards", "memory", "cores"]
 Distances = Mapping[frozenset[CardUuid], int]
@@ -105,19 +106,22 @@ class _Books:
     def _has_room(self, card: CardUuid, want: Want, pool: Pool) -> bool:
         if card in self.all.claimed_cards:
             return False
-        use = self.on_card.get(card)
-        return not use or use.shared_mib + (want.share_mib or math.inf) <= pool.card_mib
+        if not (use := self.on_card.get(card)):
+            return True
+        fits = use.shared_mib + (want.share_mib or math.inf) <= pool.card_mib
+        return fits and card not in pool.unshared
 
     def within_gpu_cap(self, entry: Entry, free: list[CardUuid], count: int) -> list[CardUuid]:
         """Those of the free cards of which the run may take any `count`."""
-        cap, held = entry.limits.gpus, self.runs[entry.run].cards
+        held = self.runs[entry.run].cards
         if entry.run in self.at_gpu_cap:
             return []
-        if cap is None or len(held) + count <= cap:
+        if not over_gpu_cap(entry.limits, held, count):
             return free
         # A further share of a card that it holds already does not count.
         unheld = [card for card in free if card not in held]
-        return [card for card in free if card in held] + unheld[: max(cap - len(held), 0)]
+        room = max((entry.limits.gpus or 0) - len(held), 0)
+        return [card for card in free if card in held] + unheld[:room]
 
     def size_shortage(self, entry: Entry, want: Want) -> Shortage | None:
         limits, own = entry.limits, self.runs[entry.run]
@@ -150,12 +154,16 @@ class _Books:
             self.all.claim_memory(want)
 
     def _claim_cards(self, entry: Entry, want: Want) -> None:
-        pools = [p for p in want.pools if len(set(p.cards) - self.stuck.cards) >= want.gpu_count]
+        pools = [
+            pool
+            for pool in want.pools
+            if len(set(pool.cards) - self.stuck.cards) + pool.settling >= want.gpu_count
+        ]
         if not pools:
             return
         nearest = max(pools, key=lambda pool: len(self.free_cards(want, pool)))
-        cap, held = entry.limits.gpus, self.runs[entry.run].cards
-        if entry.run in self.at_gpu_cap or (cap is not None and len(held) + want.gpu_count > cap):
+        held = self.runs[entry.run].cards
+        if entry.run in self.at_gpu_cap or over_gpu_cap(entry.limits, held, want.gpu_count):
             self.at_gpu_cap.add(entry.run)
         else:
             self.all.claimed_cards.update(nearest.cards)
@@ -302,6 +310,11 @@ def still_fits(own: Entry, assignments: Iterable[Assignment], others: Iterable[E
             return False
         books.book(own, _holding(want, assignment.cards))
     return True
+
+
+def over_gpu_cap(limits: Limits, held: set[CardUuid], count: int) -> bool:
+    """Whether `count` more cards would take a run past its max_gpus."""
+    return limits.gpus is not None and len(held) + count > limits.gpus
 
 
 def _holding(want: Want, cards: tuple[CardUuid, ...]) -> Holding:

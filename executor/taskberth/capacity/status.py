@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from taskberth.capacity.entry import Entry
+from taskberth.capacity.entry import Demand, Entry
 from taskberth.capacity.folder import LedgerFolder, Peer, RunState, ledger_error
 from taskberth.capacity.location import find_ledger
 from taskberth.capacity.outsiders import obstacle
-from taskberth.capacity.placement import Shortage, place
+from taskberth.capacity.placement import Shortage, over_gpu_cap, place
 from taskberth.capacity.remains import holds_nothing
 from taskberth.errors import GpuFault
 from taskberth.machine.machine import Machine
@@ -81,7 +81,7 @@ def read_status(machine: Machine) -> Status:
                 tasks=demand.tasks,
                 priority=entry.priority,
                 profiles=tuple(want.label for want in demand.wants),
-                reason=_reason(peer, placement.shortages.get((entry.run, index), ())),
+                reason=_reason(peer, demand, placement.shortages.get((entry.run, index), ())),
             )
             status.waiters.append(waiter)
     _add_outsiders(status, machine)
@@ -114,9 +114,13 @@ def _who(peer: Peer, entry: Entry, task: str, since: float) -> dict[str, Any]:
     return msgspec.structs.asdict(who)
 
 
-def _reason(peer: Peer, shortages: tuple[Shortage, ...]) -> str:
+def _reason(peer: Peer, demand: Demand, shortages: tuple[Shortage, ...]) -> str:
+    assert peer.entry
     if peer.state == "stopped":
         return "passed over"
+    held = {card for holding in peer.entry.holdings for card in holding.cards}
+    if "cards" in shortages and over_gpu_cap(peer.entry.limits, held, demand.wants[0].gpu_count):
+        return f"at its max_gpus of {peer.entry.limits.gpus}"
     return f"short of {' and '.join(dict.fromkeys(shortages))}" if shortages else "next"
 
 

@@ -1,11 +1,12 @@
 """This run's waiting tasks, grouped so that cost follows the distinct requests, not the tasks."""
 
 import threading
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
 from taskberth.capacity.entry import Demand, Holding, Pool, Want, entry_name
+from taskberth.capacity.outsiders import Outsiders
 from taskberth.capacity.placement import Shortage
 from taskberth.capacity.plan import Offer, Shape, Step
 from taskberth.errors import TaskberthError
@@ -53,9 +54,9 @@ class Line:
         for ticket in self.tickets:
             ticket.changed.set()
 
-    def demand(self, unusable: Container[CardUuid]) -> Demand:
+    def demand(self, outsiders: Outsiders) -> Demand:
         first = next(iter(self.tickets))
-        wants = tuple(_want(step, unusable) for step in self.steps)
+        wants = tuple(_want(step, outsiders) for step in self.steps)
         return Demand(first.task, len(self.tickets), first.ready_at, wants)
 
 
@@ -100,12 +101,14 @@ def cards_of(step: Step) -> tuple[CardUuid, ...]:
     return tuple(dict.fromkeys(card.uuid for offer in step.offers for card in offer.cards))
 
 
-def _want(step: Step, unusable: Container[CardUuid]) -> Want:
+def _want(step: Step, outsiders: Outsiders) -> Want:
     share_mib = step.gpu_share_mib or 0
     pools = tuple(
         Pool(
-            tuple(card.uuid for card in offer.cards if card.uuid not in unusable),
-            min((card.memory_mib or 0) if card.shareable else 0 for card in offer.cards),
+            tuple(card.uuid for card in offer.cards if card.uuid not in outsiders.obstacles),
+            min(card.memory_mib or 0 for card in offer.cards),
+            sum(card.uuid in outsiders.settling for card in offer.cards),
+            frozenset(card.uuid for card in offer.cards if not card.shareable),
         )
         for offer in step.offers
     )

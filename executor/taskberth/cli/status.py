@@ -4,6 +4,8 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 
+import msgspec
+
 from taskberth.capacity.status import Status, Who, read_status
 from taskberth.cli import options
 from taskberth.cli.output import print_json, print_table
@@ -30,11 +32,13 @@ def main(arguments: Namespace) -> int:
         labels = {}  # the status names the fault
     while True:
         status = read_status(machine)
-        if arguments.watch and sys.stdout.isatty():
-            sys.stdout.write(_CLEAR_SCREEN)
-        if arguments.json:
+        if arguments.json and arguments.watch:
+            print(msgspec.json.encode(status).decode())  # a line each time, for a program to follow
+        elif arguments.json:
             print_json(status)
         else:
+            if arguments.watch and sys.stdout.isatty():
+                sys.stdout.write(_CLEAR_SCREEN)
             _print(status, labels)
         if not arguments.watch:
             return 0

@@ -1,7 +1,7 @@
 """A GPU, and the accelerator types that it serves."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NewType
 
 import msgspec
@@ -74,14 +74,21 @@ class Serving:
         return None
 
 
-def visible(cards: Sequence[Card], cuda_visible_devices: str | None) -> list[Card]:
-    """Filter as CUDA does, since NVML does not: an entry that names no card ends the list."""
+def visible(
+    cards: Sequence[Card], cuda_visible_devices: str | None, broken: Container[int] = ()
+) -> list[Card]:
+    """Filter as CUDA does, since NVML does not: an entry that names no card ends the list.
+
+    The index of a `broken` card does not end it.
+    """
     if cuda_visible_devices is None:
         return list(cards)
     chosen: list[Card] = []
     for entry in (entry.strip() for entry in cuda_visible_devices.split(",")):
-        if entry.isdecimal():
-            named = [card for card in cards if str(card.index) == entry]
+        if re.fullmatch(r"[0-9]{1,4}", entry):
+            if int(entry) in broken:
+                continue
+            named = [card for card in cards if card.index == int(entry)]
         else:
             named = [card for card in cards if entry and card.uuid.startswith(entry)]
             if len(named) > 1:

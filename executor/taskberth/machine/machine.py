@@ -34,7 +34,9 @@ class Machine:
     @cached_property
     def cards(self) -> list[Card]:
         """The cards that this caller may use. Raises GpuFault if the driver is broken."""
-        return [] if self._gpus_off else visible(self.nvml.cards, self.visible_devices)
+        if self._gpus_off:
+            return []
+        return visible(self.nvml.cards, self.visible_devices, broken=self.nvml.faults)
 
     @property
     def why_no_cards(self) -> str:
@@ -45,7 +47,7 @@ class Machine:
     def faults(self) -> list[str]:
         """Broken cards that may have been meant for this caller."""
         named = len(self.visible_devices.split(",")) if self.visible_devices else None
-        return [] if self._gpus_off or named == len(self.cards) else self.nvml.faults
+        return [] if self._gpus_off or named == len(self.cards) else [*self.nvml.faults.values()]
 
     @cached_property
     def distances(self) -> dict[frozenset[CardUuid], int]:

@@ -44,7 +44,7 @@ class Nvml:
 
     def __init__(self) -> None:
         self.cards: list[Card] = []
-        self.faults: list[str] = []  # of cards that could not even be identified
+        self.faults: dict[int, str] = {}  # by index, of cards that could not even be identified
         self.driver: str | None = None
         self._handles: dict[CardUuid, Any] = {}
         self._parents: dict[CardUuid, Any] = {}
@@ -71,7 +71,7 @@ class Nvml:
                 if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
                     withheld += 1
                 else:
-                    self.faults.append(f"GPU {index}: {error}")
+                    self.faults[index] = f"GPU {index}: {error}"
 
     def _probe(self, parent: Any, index: int) -> list[Card]:
         capability = _if_supported(pynvml.nvmlDeviceGetCudaComputeCapability, parent)
