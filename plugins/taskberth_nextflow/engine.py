@@ -1,0 +1,28 @@
+"""Nextflow under `taskberth run` and `taskberth check`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from taskberth.plugin_api import Settings, TaskRequest
+
+
+class NextflowEngine:
+    suffixes = (".nf",)
+
+    def add_options(self, parser: ArgumentParser, running: bool) -> None:
+        text = "options for `nextflow run`, as in --nextflow='-resume -profile test'"
+        parser.add_argument_group("Nextflow").add_argument(
+            "--nextflow", metavar="OPTIONS", action="append", default=[], help=text
+        )
+
+    def requests(self, arguments: Namespace, settings: "Settings") -> "Sequence[TaskRequest]":
+        from taskberth_nextflow import running
+
+        return running.preview(arguments, settings)
+
+    def run(self, arguments: Namespace, settings: "Settings") -> int:
+        from taskberth_nextflow import running
+
+        running.become_nextflow(arguments, settings)

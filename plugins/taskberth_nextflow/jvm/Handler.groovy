@@ -1,0 +1,130 @@
+package taskberth
+
+import java.nio.file.Path
+
+import groovy.transform.CompileStatic
+import groovy.transform.InheritConstructors
+import nextflow.exception.ProcessException
+import nextflow.exception.ProcessRetryableException
+import nextflow.exception.ProcessUnrecoverableException
+import nextflow.processor.TaskHandler
+import nextflow.processor.TaskRun
+import nextflow.processor.TaskStatus
+import nextflow.script.params.FileOutParam
+
+/** Nextflow retries this whatever the errorStrategy. */
+@InheritConstructors
+class Interruption extends ProcessException implements ProcessRetryableException {}
+
+/** One attempt of one task. */
+class Handler extends TaskHandler {
+    private final TaskberthExecutor executor
+    private volatile boolean started
+    private volatile Map ending
+
+    Handler(TaskRun task, TaskberthExecutor executor) {
+        super(task)
+        this.executor = executor
+    }
+
+    @Override
+    void submit() {
+        def bean = Wrapper.beanOf(task, task.container && executor.usesContainers)
+        def fields = Submission.of(task, bean)
+        new Wrapper(bean).build()
+        task.stdout = task.workDir.resolve(TaskRun.CMD_OUTFILE)
+        task.stderr = task.workDir.resolve(TaskRun.CMD_ERRFILE)
+        status = TaskStatus.SUBMITTED
+        executor.server.send('Submit', fields) { Map reply -> receive(reply) }
+    }
+
+    // These two are called for every waiting task whenever any task ends.
+    @Override
+    @CompileStatic
+    boolean checkIfRunning() {
+        if (!(started && isSubmitted())) return false
+        setStatus(TaskStatus.RUNNING)
+        return true
+    }
+
+    @Override
+    @CompileStatic
+    boolean checkIfCompleted() {
+        ending != null && (!started || isRunning()) && complete()
+    }
+
+    // Nextflow kills tasks only as the run ends, when the server stops them all.
+    void kill() {}
+
+    protected void killTask() {}  // its name from 25.04
+
+    /** maxSubmitAwait would abandon a task that then runs all the same. */
+    @Override
+    @CompileStatic
+    boolean isSubmitTimeout() { false }
+
+    protected void receive(Map reply) {
+        started |= reply.type in ['Started', 'Ended']
+        if (reply.type == 'Ended' && reply.exit_code == 0 &&
+                (reply.wants_outputs || task.targetDir != task.workDir)) {
+            executor.collectors.execute { handOverOutputs(reply) }
+        } else if (reply.type != 'Started') {
+            end(reply)
+        }
+    }
+
+    /** Before Nextflow publishes them, which may move them. */
+    protected void handOverOutputs(Map reply) {
+        try {
+            if (!reply.wants_outputs) {
+                Wrapper.moveToStoreDir(task)
+                end(reply)
+                return
+            }
+            def fields = [process: task.processor.name, index: task.index, paths: outputPaths()]
+            executor.server.send('Store', fields) { end(reply) }
+        } catch (Throwable error) {
+            end(type: 'Failed', message: error.message ?: error.toString(), retry: 'as declared')
+        }
+    }
+
+    /** Null if Nextflow finds them wanting, as it will report when it collects them again. */
+    private List<String> outputPaths() {
+        task.config.exitStatus = 0
+        try {
+            task.processor.collectOutputs(task)
+        } catch (Exception ignored) {
+            return null
+        } finally {
+            task.canBind = false
+        }
+        task.getOutputsByType(FileOutParam).values()
+            .collectMany { it instanceof Path ? [it] : it ?: [] }*.toString()
+    }
+
+    private void end(Map reply) {
+        ending = reply
+        executor.signal()
+    }
+
+    protected boolean complete() {
+        status = TaskStatus.COMPLETED
+        if (ending.type == 'Dropped') {
+            // Nextflow does the same to those left when it aborts.
+            if (!executor.session.aborted && executor.monitor.evict(this)) {
+                task.aborted = true
+                executor.session.notifyTaskComplete(this)
+            }
+            return false
+        }
+        if (ending.exit_code != null) task.exitStatus = ending.exit_code as int
+        if (ending.retry == 'never') throw new ProcessUnrecoverableException(ending.message)
+        if (ending.retry == 'always') {
+            task.failCount -= 1  // so that it does not count toward maxRetries
+            task.error = new Interruption(ending.message)
+        } else if (ending.message) {
+            task.error = new ProcessException(ending.message)
+        }
+        return true
+    }
+}

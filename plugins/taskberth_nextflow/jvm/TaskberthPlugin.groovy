@@ -1,0 +1,56 @@
+package taskberth
+
+import ch.qos.logback.core.ConsoleAppender
+import ch.qos.logback.core.filter.Filter
+import ch.qos.logback.core.spi.FilterReply
+import nextflow.plugin.BasePlugin
+import nextflow.script.ProcessConfig
+import nextflow.util.LoggerHelper
+import org.pf4j.PluginWrapper
+import org.slf4j.Logger
+import org.slf4j.LoggerFactory
+
+class TaskberthPlugin extends BasePlugin {
+    static String python
+
+    TaskberthPlugin(PluginWrapper wrapper) {
+        super(wrapper)
+    }
+
+    @Override
+    void start() {
+        super.start()
+        // Nextflow has no hook for new directives, but looks each one up in this list.
+        directivesOwner().DIRECTIVES.addAll(Directives.ORDER, Directives.WAIT)
+        if (System.getenv('NXF_TASKBERTH_CHOICES')) logToStandardError()
+    }
+
+    private static Class directivesOwner() {
+        try {
+            return Class.forName('nextflow.script.dsl.ProcessBuilder')  // from 25.10
+        } catch (ClassNotFoundException ignored) {
+            return ProcessConfig
+        }
+    }
+
+    /** `taskberth run` keeps standard output for results, and passes -quiet to hide the banner. */
+    private static void logToStandardError() {
+        LoggerHelper.setQuiet(false)
+        LoggerFactory.getLogger(Logger.ROOT_LOGGER_NAME).iteratorForAppenders().each {
+            if (it instanceof ConsoleAppender) {
+                it.target = 'System.err'
+                if (!System.getenv('NXF_TASKBERTH_VERBOSE')) it.addFilter(new NoSubmissions())
+                it.start()
+            }
+        }
+    }
+}
+
+/** taskberth's own lines say more. */
+class NoSubmissions extends Filter {
+    @Override
+    FilterReply decide(Object event) {
+        event.message ==~ /\[\S+\] (Re-s|S)ubmitted process > .*/
+            ? FilterReply.DENY : FilterReply.NEUTRAL
+    }
+}

@@ -1,0 +1,143 @@
+"""What passes between Nextflow and the server: a line of JSON each.
+
+Both ends come from one installation, so the format has no version. Replies carry their request's id.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+RunState = Literal["succeeded", "failed", "cancelled"]
+
+
+class Request(msgspec.Struct, frozen=True):
+    """A process's resource directives."""
+
+    order: Any  # as written, but that a valid memory is {"bytes": N}
+    cpus: int | None
+    memory_bytes: int | None
+    accelerator_count: int | None
+    accelerator_type: str | None
+    wait_minutes: Any
+    container_options: str
+
+
+class Process(msgspec.Struct, frozen=True):
+    name: str
+    file: str
+    request: Request | None  # None if it depends on the task
+    has_inputs: bool
+    may_be_skipped: bool  # or may fail without failing the run
+
+
+class _Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Begin(_Message, frozen=True):
+    """The workflow is put together, and no task has started. Gets Begun or Failed."""
+
+    id: str
+    script: str
+    project_dir: str
+    work_dir: str
+    engine: str
+    processes: list[Process]
+
+
+class Pin(_Message, frozen=True):
+    """Gets Pinned."""
+
+    id: str
+    image: str
+
+
+class Submit(_Message, frozen=True):
+    """One attempt. Gets Started if it is launched, and then Ended, Failed or Dropped."""
+
+    id: str
+    process: str
+    index: int  # with the process, the same for all attempts of a task
+    name: str
+    folder: str
+    image: str | None
+    request: Request
+    run_options: str
+    passed_variables: list[str]
+    secrets: dict[str, str | None]
+    time_ms: int | None
+    cacheable: bool
+    has_store_dir: bool
+    in_scratch: bool  # then the wrapper stages the files
+    stage_mode: str
+    files: dict[str, str]  # by the name that the task sees
+    values: dict[str, Any]
+    environment: dict[str, str | None]
+    bin_dirs: list[str]
+    outputs: list[dict[str, Any]]
+    texts: dict[str, str]
+
+
+class Store(_Message, frozen=True):
+    """Follows an Ended that wants outputs. Gets Stored."""
+
+    id: str
+    process: str
+    index: int
+    paths: list[str] | None  # None if a declared output is missing
+
+
+class StartNoMore(_Message, frozen=True):
+    """errorStrategy 'finish'."""
+
+
+class End(_Message, frozen=True):
+    state: RunState
+
+
+FromNextflow = Begin | Pin | Submit | Store | StartNoMore | End
+
+
+class Begun(_Message, frozen=True):
+    id: str
+    uses_containers: bool
+
+
+class Pinned(_Message, frozen=True):
+    id: str
+    digest: str | None
+
+
+class Started(_Message, frozen=True):
+    id: str
+
+
+class Ended(_Message, frozen=True):
+    id: str
+    exit_code: int
+    message: str | None = None  # where the exit code does not say enough
+    wants_outputs: bool = False
+
+
+class Failed(_Message, frozen=True):
+    id: str
+    message: str
+    retry: Literal["never", "as declared", "always"]
+
+
+class Dropped(_Message, frozen=True):
+    """The run is ending."""
+
+    id: str
+
+
+class Stored(_Message, frozen=True):
+    id: str
+
+
+class Log(_Message, frozen=True):
+    text: str
+    warning: bool
+
+
+Reply = Begun | Pinned | Started | Ended | Failed | Dropped | Stored | Log
