@@ -22,7 +22,7 @@ ONE_FILE = """
     version 1.1
     task one_file {
       input { Int mib File? given }
-      command <<< head -c ~{mib}M /dev/urandom > made >>>
+      command <<< yes | head -c ~{mib}M > made >>>
       output { File made = "made" }
     }
 """
@@ -65,25 +65,23 @@ def hits(bench):
 
 def large_output(bench):
     one_file = _one_file(bench)
-    for mib in (0, 4096):
+    for mib in (0, 2048):
         one_file(f"mib={mib}")
     source = max(bench.lab.home().glob(".cache/taskberth/calls/blobs/*/*"), key=os.path.getsize)
+    os.sync()
 
     def copy():
-        os.sync()
-        seconds = bench.run("cp", source, "copy").seconds
+        seconds = bench.run("cp", "--reflink=never", source, "copy").seconds
         (bench.lab.work / "copy").unlink()
         return seconds
 
     def hit(mib):
-        os.sync()
         return expect(one_file(f"mib={mib}"), "1 hit").seconds
 
-    seconds = medians({"empty": lambda: hit(0), "large": lambda: hit(4096), "cp": copy})
-    beyond_empty = seconds["large"] - seconds["empty"]
-    yield Row(
-        "Hit on a 4 GiB output, less an empty hit", beyond_empty, "cp", seconds["cp"], least_ratio=1
-    )
+    # The best of each: in a virtual machine, either may get pages that the host must first find.
+    rounds = [(hit(0), hit(2048), copy()) for _ in range(9)]
+    empty, large, plain = map(min, zip(*rounds, strict=True))
+    yield Row("Hit on a 2 GiB output, less an empty hit", large - empty, "cp", plain, least_ratio=1)
 
 
 def large_input(bench):
@@ -193,7 +191,7 @@ def _one_file(bench):
 
 
 def _write_random(path, size):
-    block = os.urandom(GIB // 16)
+    block = os.urandom(GIB // 256)
     with open(path, "wb") as file:
         for _ in range(size // len(block)):
             file.write(block)

@@ -9,22 +9,31 @@ process with SIGBUS if someone truncates the file meanwhile.
 import mmap
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from blake3 import blake3
 
-_WINDOW_BYTES = 64 << 20  # mapped at a time, so that memory does not grow with the file
+_WINDOW_BYTES = 64 << 20  # two are mapped at a time, so that memory does not grow with the file
 
 
 def main() -> None:
     hasher, size = blake3(max_threads=int(sys.argv[1]) or blake3.AUTO), os.fstat(0).st_size
     os.posix_fadvise(0, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-    for offset in range(0, size, _WINDOW_BYTES):
-        length = min(_WINDOW_BYTES, size - offset)
+
+    def mapped(offset: int) -> mmap.mmap:
         # Populated in order, as threads that fault pages in would make a disk seek.
-        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        with mmap.mmap(0, length, flags, mmap.PROT_READ, offset=offset) as window:
+        flags, length = mmap.MAP_SHARED | mmap.MAP_POPULATE, min(_WINDOW_BYTES, size - offset)
+        return mmap.mmap(0, length, flags, mmap.PROT_READ, offset=offset)
+
+    with ThreadPoolExecutor(1) as ahead:  # reads the next window while this one is hashed
+        coming, done = ahead.submit(mapped, 0), 0
+        while done < size:
+            window = coming.result()
+            if (done := done + len(window)) < size:
+                coming = ahead.submit(mapped, done)
             hasher.update(window)
-        print(offset + length, flush=True)
+            ahead.submit(window.close)
+            print(done, flush=True)
     print("=" + hasher.hexdigest())
 
 
