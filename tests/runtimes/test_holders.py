@@ -47,12 +47,37 @@ def test_nothing_reaches_the_next_task(lab, docker):
     assert found["first"] == found["second"]
 
 
+def holder_of(docker, container):
+    [holder] = [c["Id"] for c in containers_of_run(docker, container)() if c["Id"] != container]
+    return holder
+
+
 def test_a_holder_that_died_is_replaced(lab, docker):
     run = start(lab, in_turn(task(PAUSE), then("echo ran")))
     folders = paused(lab, run)
+    docker.remove_containers([holder_of(docker, *lab.containers())])
+    let_go(*folders)
+    assert outputs(run)["second"] == "ran"
+
+
+def test_a_task_that_fails_as_its_holder_died_is_retried(lab, docker):
+    run = start(lab, in_turn(task(f"{PAUSE}; grep -q eth0 /proc/net/dev"), then("echo ran")))
+    folders = paused(lab, run)
+    docker.remove_containers([holder_of(docker, *lab.containers())])
+    let_go(*folders)
+    let_go(*paused(lab, run, count=2))
+    assert outputs(run)["second"] == "ran"
+    assert "interrupted: the container that held its network was stopped" in run.stderr
+
+
+def test_a_retry_does_not_use_the_holder_of_a_removed_task(lab, docker):
+    run = start(lab, in_turn(task(PAUSE), then("echo ran")))
+    paused(lab, run)
     [container] = lab.containers()
-    [holder] = [c["Id"] for c in containers_of_run(docker, container)() if c["Id"] != container]
-    docker.client.api.remove_container(holder, force=True)
+    containers, holder = containers_of_run(docker, container), holder_of(docker, container)
+    docker.remove_containers([container])
+    folders = paused(lab, run, count=2)
+    wait_until(lambda: holder not in [found["Id"] for found in containers()])
     let_go(*folders)
     assert outputs(run)["second"] == "ran"
 

@@ -26,6 +26,7 @@ from taskberth.runtimes.base import (
 from taskberth.runtimes.docker import ownership, streams
 from taskberth.runtimes.docker.config import container_config
 from taskberth.runtimes.docker.engine import ENGINE_ERRORS, explain, why_no_start
+from taskberth.runtimes.docker.holders import Holder
 from taskberth.runtimes.docker.terminal import Terminal, on_a_terminal
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 _DAEMON_STOPPED = Interrupted("the Docker daemon stopped")
 _REMOVED = Interrupted("its container was removed")
+_NETWORK_LOST = Interrupted("the container that held its network was stopped")
 _QUICKER_THAN_A_RESTART_SECONDS = 0.1
 # A container that outlasts its streams was cut off from them by a restart of the daemon.
 _EXIT_AFTER_STREAM_SECONDS = 120
@@ -51,6 +53,7 @@ class Container:
         self._has_input = not (launch.stream_files or streams.is_null(launch.streams[0]))
         self._output = streams.Output(launch.streams, self._send)
         self._stream: socket.socket | None = None
+        self._holder: Holder | None = None
         self._daemon_was_lost = self._missed_a_signal = False
         self._cleanup = contextlib.ExitStack()
         with self._removing_on_error():
@@ -85,8 +88,12 @@ class Container:
             if self._launch.capture:
                 self._take_back(self._launch.capture)
             if isinstance(end, Interrupted):
+                if self._holder:  # what removed this container may be about to remove that one
+                    self._holder.dismiss()
                 return end
             code = self._output.exit_code(end.code) if printed_code is None else printed_code
+            if code and not end.oom_killed and self._holder and not self._holder.is_alive:
+                return _NETWORK_LOST
             if code and (files := self._launch.stream_files):
                 self._keep_wrapper_output(files[1])
             return Exit(code, end.oom_killed)
@@ -113,6 +120,7 @@ class Container:
                 for path in (*(launch.stream_files or ()), capture.folder):
                     ownership.open_to_group(path)
             if (pool := runtime.holders_for(launch)) and (holder := pool.borrow(self._image)):
+                self._holder = holder
                 self._cleanup.callback(pool.give_back, holder)
                 files = self._cleanup.enter_context(holder.private_files(capture.scratch))
                 launch = msgspec.structs.replace(launch, network=f"container:{holder.container}")

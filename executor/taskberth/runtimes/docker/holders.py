@@ -33,6 +33,18 @@ class Holder(msgspec.Struct, frozen=True):
     stdin: socket.socket
     files: Mapping[str, bytes]
 
+    @property
+    def is_alive(self) -> bool:
+        """Its stream ends when it does, or when the daemon restarts."""
+        if self.stdin.fileno() < 0:
+            return False
+        poll = select.poll()
+        poll.register(self.stdin, select.POLLRDHUP)
+        return not poll.poll(0)
+
+    def dismiss(self) -> None:
+        self.stdin.close()
+
     @contextlib.contextmanager
     def private_files(self, scratch: str) -> Iterator[list[Mount]]:
         """Joined containers share the holder's files, so one task's edits would reach the next."""
@@ -60,9 +72,9 @@ class Holders:
         """An idle holder, or a new one from this image. None if the image cannot be one."""
         with self._lock:
             while self._idle:
-                if _is_alive(holder := self._idle.pop()):
+                if (holder := self._idle.pop()).is_alive:
                     return holder
-                holder.stdin.close()
+                holder.dismiss()
         if image.digest in self._unfit_images:
             return None
         made = self._make(image)
@@ -79,7 +91,7 @@ class Holders:
         with self._lock:
             idle, self._idle = self._idle, []
         for holder in idle:
-            holder.stdin.close()
+            holder.dismiss()
         return [holder.container for holder in idle]
 
     def _make(self, image: Image) -> Holder | None:
@@ -116,10 +128,3 @@ class Holders:
                     files = dict(zip(_SHARED_FILES, printed.split(_END_OF_FILE), strict=False))
                     return Holder(container, stdin, files)
         return None
-
-
-def _is_alive(holder: Holder) -> bool:
-    """Its stream ends when it does, or when the daemon restarts."""
-    poll = select.poll()
-    poll.register(holder.stdin, select.POLLRDHUP)
-    return not poll.poll(0)
