@@ -77,7 +77,6 @@ class CwlCall:
         """The output object. Raises JobFailed, TaskberthError, OSError or cwltool's errors."""
         outputs: Document = {}
         try:
-            self._run.check_cancel()
             self._build()
             with self._open_call(queued_seconds) as call:
                 outputs = self._outputs(call)
@@ -143,7 +142,9 @@ class CwlCall:
         except LaunchError as error:
             if job.get_requirement("DockerRequirement")[1]:
                 raise NoContainer(f"{self._names.call} needs a container: {error}") from None
-            remedy = "Its DockerRequirement is only a hint, which taskberth-cwl --no-container skips"
+            remedy = (
+                "Its DockerRequirement is only a hint, which taskberth-cwl --no-container skips"
+            )
             raise LaunchError(f"{error}. {remedy}") from None
 
     def _declared_variables(self) -> list[str]:
@@ -185,7 +186,7 @@ class CwlCall:
 
     @contextlib.contextmanager
     def _launch_on(self, shape: Shape) -> Iterator[Launch]:
-        if self._sizes != self._sizes_of(shape):
+        if self._tool.definition.reads_grant and self._sizes != self._sizes_of(shape):
             self._sizes, unused = self._sizes_of(shape), self._attempt
             self._build()
             self._attempt.stage(copies_from=unused)

@@ -27,12 +27,14 @@ _NOT_SEEN = {
 _SKIPPED_KEYS = {"doc", "label", "default", "$namespaces", "$schemas", names.RETRY_ON_5XX}
 _IDENTIFIER_KEYS = {"id", "name", "type", "items", "symbols", "secrets"}
 
+_READS_GRANT = re.compile(r"\bruntime\b(?!\.(?:outdir|tmpdir|exitCode)\b)")
 _READS_LOCATION = re.compile(r"\blocation\b")
 
 
 class Definition(NamedTuple):
     texts: dict[str, str]
     has_unnamed_streams: bool  # then cwltool makes up a name for stdout or stderr
+    reads_grant: bool  # an expression may use `runtime.cores` or the like
     reads_locations: bool  # an expression may use where an input lies
 
 
@@ -62,6 +64,7 @@ def define(tool: Process) -> Definition:
     return Definition(
         texts,
         has_unnamed_streams=bool(made_up),
+        reads_grant=any(map(_READS_GRANT.search, code)),
         reads_locations=any(map(_READS_LOCATION.search, code)),
     )
 

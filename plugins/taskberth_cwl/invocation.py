@@ -11,6 +11,7 @@ from cwltool.executors import JobExecutor
 from cwltool.utils import versionstring
 
 from taskberth_cwl.cwltool_private import share_one_javascript_engine
+from taskberth_cwl.log import correct_messages
 from taskberth_cwl.schemas import install_schemas
 from taskberth_cwl.tool import make_process
 
@@ -23,6 +24,7 @@ def invoke_cwltool(
 ) -> int:
     """The exit code."""
     share_one_javascript_engine()
+    correct_messages(flags.debug)
     loading = LoadingContext(vars(flags))
     loading.construct_tool_object = make_process
     try:

@@ -30,6 +30,7 @@ from taskberth_cwl.calls import CwlCall, JobFailed, Names, NoContainer
 from taskberth_cwl.documents import Document
 from taskberth_cwl.reachable import name_of, task_requests
 from taskberth_cwl.tool import PendingJob
+from taskberth_cwl.web_files import WebFiles, urls_in
 
 _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
@@ -56,9 +57,10 @@ class TaskberthExecutor(JobExecutor):
         context = self._enclosed(runtime_context)
         if context.validate_only:
             try:
-                return SingleJobExecutor().run_jobs(process, job_order_object, logger, context)
+                SingleJobExecutor().run_jobs(process, job_order_object, logger, context)
             finally:
                 cleanIntermediate(self.output_dirs)
+            return
         signals: list[int] = []
         try:
             self._run(process, job_order_object, logger, context, signals)
@@ -123,6 +125,8 @@ class _Stepper:
     ) -> None:
         self._run, self._env, self._context = run, options.env, context
         self._logger = logger
+        self._web_files = WebFiles(context.create_tmpdir, run.check_cancel)
+        self._mapper_class = self._web_files.mapper_class()
         assert context.workflow_eval_lock
         self._lock = context.workflow_eval_lock
         self._threads = TaskQueue(run.machine.limits.cpus, at_most=options.most_jobs)
@@ -170,10 +174,14 @@ class _Stepper:
 
     def _submit(self, pending: PendingJob) -> None:
         called = self._name(pending)
+        pending.context.path_mapper, urls = self._mapper_class, urls_in(pending.inputs)
 
         def work() -> Document:
-            call = CwlCall(self._run, pending, called, self._env)
             try:
+                self._run.check_cancel()
+                for url in urls:
+                    self._web_files.path_of(url)
+                call = CwlCall(self._run, pending, called, self._env)
                 return call.run(self._threads.queued_seconds())
             except Exception:
                 # At once, before this thread takes up the next job.

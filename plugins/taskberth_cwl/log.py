@@ -2,4 +2,20 @@
 
 import logging
 
+from taskberth_cwl import names
+
 logger = logging.getLogger("cwltool")
+
+
+def correct_messages(debug: bool) -> None:
+    logger.addFilter(_corrected)
+    # It logs a traceback for each expression that fails, and then raises the same error.
+    logging.getLogger("cwl_utils").addFilter(lambda record: debug or not record.exc_info)
+
+
+def _corrected(record: logging.LogRecord) -> bool:
+    text = record.getMessage()
+    if text.endswith("contains illegal characters"):
+        record.msg, record.args = f"{text}. Rename it, or pass --relax-path-checks", ()
+    # cwltool wraps its lines.
+    return f"Unknown hint {names.OUT_OF_MEMORY_RETRY}" not in " ".join(text.split())

@@ -56,6 +56,7 @@ class ResourceReader:
 
     def read(self, strict_memory: bool = False) -> Resources:
         ceiling_mib = None
+        self._warn_of_misnamed_orders()
         if self._tool.get_requirement(names.FALLBACK)[0]:
             profiles = self._read_order(requirement(self._tool, names.FALLBACK))
         else:
@@ -74,22 +75,22 @@ class ResourceReader:
         if self._healthomics:
             problem = "HealthOmics has no fallback order for CWL"
             self._add("portability", place, problem, "It will not use these profiles", "warning")
-        order = self._value(fallback, rules.ORDER)
+        order = self._value(fallback.get(rules.ORDER))
         if isinstance(order, list):
-            order = [self._draft(entry, place) for entry in order]
+            # What an expression gave may hold a user's text, which is not evaluated again.
+            read = self._value if order is fallback[rules.ORDER] else _as_given
+            order = [_draft(entry, place, read) for entry in order]
         elif not isinstance(order, rules.Unknown):
             order = None
         return self._profiles_of(self._new_rules().read_order(place, order, self._beside_order()))
 
-    def _draft(self, entry: object, order_place: Place) -> rules.Draft:
-        place = place_of(entry, otherwise=order_place)
-        if not isinstance(entry, Mapping):
-            return rules.Draft(place, None)
-        fields = [
-            rules.Field(str(key), self._value(entry, key), place_of(entry, key, place))
-            for key in entry
-        ]
-        return rules.Draft(place, fields)
+    def _warn_of_misnamed_orders(self) -> None:
+        """cwltool passes over a hint that it does not know, and the job would get no GPU."""
+        hint: Any
+        for hint in self._tool.hints:
+            if rules.ORDER in hint and hint["class"] != names.FALLBACK:
+                problem = f"{rules.ORDER} is ignored in the hint {hint['class']}"
+                self._add("hint", self._at(hint), problem, f"Name it {names.FALLBACK}", "warning")
 
     def _beside_order(self) -> list[rules.Field]:
         """Only within one document: an order from outside replaces the tool's own request."""
@@ -209,7 +210,7 @@ class ResourceReader:
         return least or most or None, most or None
 
     def _number(self, holder: Document, key: str) -> float | None:
-        value = self._value(holder, key)
+        value = self._value(holder.get(key))
         if isinstance(value, rules.Unknown):
             self._all_known = False
         elif type(value) in (int, float) and 0 <= value < 2**31:
@@ -219,11 +220,8 @@ class ResourceReader:
             self._add("11", self._at(holder, key), problem, "Use a number that is not negative")
         return None
 
-    def _value(self, holder: Mapping[Any, Any], key: object) -> Any:
-        value = holder.get(key)
-        value = self._evaluate(value) if is_expression(value) else value
-        # Lists and maps keep their line numbers.
-        return plain(value) if isinstance(value, int | float | str) else value
+    def _value(self, value: object) -> Any:
+        return _as_given(self._evaluate(value) if is_expression(value) else value)
 
     def _profiles_of(self, reading: rules.Reading) -> tuple[Profile, ...]:
         self._findings += reading.findings
@@ -245,3 +243,16 @@ class ResourceReader:
         severity: Literal["error", "warning"] = "error",
     ) -> None:
         self._findings.append(Finding(severity, rule, self._task, place, problem, remedy))
+
+
+def _as_given(value: object) -> Any:
+    """Lists and maps keep their line numbers."""
+    return plain(value) if isinstance(value, int | float | str) else value
+
+
+def _draft(entry: object, order_place: Place, read: Evaluate) -> rules.Draft:
+    place = place_of(entry, otherwise=order_place)
+    if not isinstance(entry, Mapping):
+        return rules.Draft(place, None)
+    fields = [rules.Field(str(k), read(v), place_of(entry, k, place)) for k, v in entry.items()]
+    return rules.Draft(place, fields)

@@ -26,7 +26,6 @@ from tests.cwl.running import (
 )
 
 CACHE = "--cachedir=cache"
-JAVASCRIPT = {"InlineJavascriptRequirement": {}}
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +46,7 @@ def given(value):
     return {"default": value}
 
 
-def test_each_thing_that_a_job_can_see_is_in_its_key(lab):
+def test_each_thing_that_a_job_can_see_is_in_its_key(lab, node):
     def cases(word):
         lab.write("tree/a/b/deep.txt", word)
         lab.write("helper.sh", f"echo {word}")
@@ -259,6 +258,7 @@ def test_both_commands_share_entries_and_a_miss_is_explained(lab):
     job = tool("echo $1", "$(inputs.n)", inputs={"n": "int"})
     said(start(lab, job, CACHE, inputs={"n": 1}))
     save(lab, job)
-    assert "cache hit" in lab.run("taskberth", "run", "job.cwl", "n=1", "--cache=./cache").stderr
+    lab.run("taskberth", "run", "job.cwl", "n=1", "--cache=./cache")
+    assert outcomes(lab) == {"job": "hit"}
     log = lab.run("taskberth", "run", "job.cwl", "n=2", "--cache=./cache").stderr
     assert "input `n`: 1 → 2" in log

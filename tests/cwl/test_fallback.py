@@ -62,6 +62,14 @@ def test_the_order_as_a_requirement_with_an_expression(lab, version):
     assert said(start(lab, job, inputs={"threads": 5})) == "cpu void 5 1024"
 
 
+def test_an_order_from_an_input_is_not_evaluated_again(lab):
+    hint = {"taskberth:ResourceFallback": {"omicsResourceFallbackOrder": "$(inputs.order)"}}
+    job = tool(WHERE, *SIZES, hints=hint, inputs={"order": "Any", "n": "int"})
+    assert said(start(lab, job, inputs={"order": [L4, {"cpu": 3}], "n": 2})) == "cpu void 3 1024"
+    run = start(lab, job, inputs={"order": [{"cpu": "$(inputs.n)"}], "n": 2})
+    assert 'cpu cannot be "$(inputs.n)"' in failure(run)
+
+
 def test_the_nearest_order_holds_and_replaces_a_tools_own_sizes(lab):
     sized = tool(WHERE, *SIZES, requirements={"ResourceRequirement": {"coresMin": 7}})
     steps = {"outer": step(sized), "own": step(tool(WHERE, *SIZES, hints=fallback({"cpu": 2})))}

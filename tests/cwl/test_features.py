@@ -176,7 +176,7 @@ def test_a_wide_scatter_needs_few_open_files(lab):
     assert said(start(lab, wide, program=limited)) == [str(i) for i in range(300)]
 
 
-def test_a_loop_runs_a_job_for_each_turn(lab):
+def test_a_loop_runs_a_job_for_each_turn(lab, node):
     count = {"glob": "said.txt", "loadContents": True, "outputEval": "$(+self[0].contents)"}
     double = tool(
         "echo $(($1 * 2))",

@@ -86,6 +86,7 @@ def test_check_says_where_each_call_lands(lab, gpus):
 BREACHES = {
     "cores_beside": ("1", fallback(L4) | {"ResourceRequirement": {"coresMin": 2}}),
     "cuda_beside": ("1", fallback(L4) | cuda()),
+    "misnamed": ("hint", {"taskberth:Fallback": {"omicsResourceFallbackOrder": [L4]}}),
     "no_list": ("2", {"taskberth:ResourceFallback": {"omicsResourceFallbackOrder": L4}}),
     "no_profiles": ("3", fallback()),
     "empty_profile": ("5", fallback(L4, {})),
