@@ -101,6 +101,14 @@ def test_a_moved_cache_keeps_its_settings_under_a_new_name(cache, lab):
     assert len(cache.tasks("list", "--cache", "moved")) == 3
 
 
+def test_settings_edited_by_hand_are_read_or_refused_by_name(cache):
+    settings = cache.folder / "cache.json"
+    settings.write_bytes(b'\xef\xbb\xbf{\r\n"behavior": "always"\r\n}\r\n')
+    assert "always" in cache("create", "dev", "--location", cache.folder).stdout
+    settings.write_text('{"maxSize": 1}')
+    assert "unknown field `maxSize`" in cache("list", check=False).stderr
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

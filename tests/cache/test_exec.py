@@ -44,6 +44,17 @@ def test_a_hit_restores_outputs_and_replays_standard_output(lab, run):
     assert "out/mine is left from before" in miss.stderr
 
 
+def test_private_outputs_are_restored_private(lab, run):
+    arguments = "--output out", "mkdir -m 700 out; umask 077; touch out/key"
+    run(*arguments)
+    shutil.rmtree(lab.work / "out")
+    assert HIT in run(*arguments).stderr
+    assert [(lab.work / name).stat().st_mode & 0o777 for name in ("out", "out/key")] == [
+        0o700,
+        0o600,
+    ]
+
+
 def test_a_hit_in_a_container_from_another_folder(lab, docker, run):
     arguments = "--image lab/tiny:1 --input in --output out", "cat in in > out"
     for folder in ("a", "b"):

@@ -190,6 +190,15 @@ def test_a_journal_that_someone_else_could_have_written_is_not_followed(tmp_path
     assert len(list(journal.abandoned(store))) == 1
 
 
+def test_an_index_is_restored_no_older_than_its_data(tmp_path):
+    files = {"x.bam": os.urandom(16 * MIB), "x.bai": b"index"}
+    entry, sources = finished_task(tmp_path / "task", files)
+    put(tmp_path / "cache", entry, sources)
+    restored(tmp_path / "cache", entry.key, tmp_path / "out")
+    data, index = ((tmp_path / "out/work" / name).stat().st_mtime_ns for name in files)
+    assert index >= data
+
+
 def test_a_source_that_changed_since_it_was_hashed_is_not_stored(tmp_path):
     entry, sources = finished_task(tmp_path / "task", FILES)
     (tmp_path / "task/work/large").write_bytes(FILES["large"][::-1])
@@ -202,7 +211,7 @@ def test_a_source_that_changed_since_it_was_hashed_is_not_stored(tmp_path):
 def test_a_stored_file_that_is_something_else_is_not_restored(tmp_path, kind):
     entry, sources = finished_task(tmp_path / "task", FILES)
     put(cache := tmp_path / "cache", entry, sources)
-    (stored := cache / entry.files[0].path).unlink()
+    (stored := cache / max(entry.files, key=lambda file: file.size).path).unlink()
     {
         "link": lambda: stored.symlink_to(sources["work/large"]),
         "pipe": lambda: os.mkfifo(stored),
@@ -274,25 +283,27 @@ def test_a_shared_folder_that_a_killed_writer_left_private_is_opened_up(tmp_path
     assert (cache / "blobs").stat().st_mode & 0o7777 == 0o2770
 
 
+A_FILE = {"name": "f", "path": "", "digest": "0" * 64, "size": 1, "mode": 0o644}
 FORGERIES = {
     "a link at the top": {"links": {"l": "work"}},
     "a link to the top": {"links": {"work/l": ".."}},
     "a way out through two links": {"links": {"work/a/up": "..", "work/l": "a/up/.."}},
     "a loop of links": {"links": {"work/a": "b", "work/b": "a"}},
     "an empty link": {"links": {"work/l": ""}},
-    "a folder below a link": {"links": {"work/l": "."}, "folders": ["work/l/x"]},
+    "a folder below a link": {"links": {"work/l": "."}, "folders": {"work/l/x": 0}},
     "a link over a file": {"links": {"work/f": "g"}},
-    "a folder that climbs": {"folders": ["../x"]},
-    "a name too deep": {"folders": ["a/" * 2000 + "a"]},
-    "too many folders to make": {"folders": [str(n) + f"/{'a' * 39}" * 99 for n in range(400)]},
+    "a folder that climbs": {"folders": {"../x": 0}},
+    "a name too deep": {"folders": {"a/" * 2000 + "a": 0}},
+    "too many folders to make": {"folders": {str(n) + f"/{'a' * 39}" * 99: 0 for n in range(400)}},
     "links that take too long to follow": {
         "links": {"work/far": "./" * 2000 + "f", **{f"work/{n}": "far" for n in range(2000)}}
     },
-    "a NUL in a name": {"folders": ["a\0b"]},
+    "a NUL in a name": {"folders": {"a\0b": 0}},
     "another entry's key": {"key": "0" * 64},
     "a time out of range": {"created": 1e300},
-    "a digest that is a path": {"files": [{"name": "f", "path": "", "digest": "../x", "size": 1}]},
-    "a negative size": {"files": [{"name": "f", "path": "", "digest": "0" * 64, "size": -1}]},
+    "a digest that is a path": {"files": [A_FILE | {"digest": "../x"}]},
+    "a negative size": {"files": [A_FILE | {"size": -1}]},
+    "a set-user-id program": {"files": [A_FILE | {"mode": 0o4755}]},
 }
 
 
@@ -306,6 +317,8 @@ def stored(tmp_path):
 @pytest.mark.parametrize("fields", FORGERIES.values(), ids=FORGERIES)
 def test_a_forged_manifest_is_refused(stored, fields):
     store, key, path = stored
+    rewrite_manifest(path, lambda entry: entry.update(files=[*entry["files"], A_FILE]))
+    assert store.read(key)
     rewrite_manifest(path, lambda entry: entry.update(fields))
     with pytest.raises(Unusable) as refusal:
         store.read(key)

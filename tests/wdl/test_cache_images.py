@@ -84,3 +84,32 @@ def test_a_copied_input_folder_is_keyed_by_what_its_links_lead_to(lab, docker):
         lab.write("outside", text)
         ran = run(source, {"d": str(folder)}, **options)
         assert (ran.only.outcome, ran.outputs) == (outcome, {"out": {"out": {"copy": text}}})
+
+
+def test_an_image_s_own_user_can_read_what_was_restored_under_a_strict_umask(lab, docker):
+    image = docker.import_image("lab/cache-user:1", "USER 4321:4321")
+    lab.env["TASKBERTH_CACHE_BEHAVIOR"] = "always"
+    lab.write(
+        "w.wdl",
+        f"""version 1.2
+        task make {{
+            command <<< mkdir d; echo 1 > d/f; echo 'echo 2' > tool; chmod +x tool >>>
+            output {{ Directory d = "d"  File tool = "tool" }}
+            runtime {{ docker: "{IMAGE}" }}
+        }}
+        task use {{
+            input {{ Directory d  File tool  Int n }}
+            command <<< cat ~{{d}}/f; ~{{tool}}; echo ~{{n}}; id -u >>>
+            output {{ Array[String] said = read_lines(stdout()) }}
+            runtime {{ docker: "{image}" }}
+        }}
+        workflow w {{
+            call make
+            call use {{ d = make.d, tool = make.tool }}
+            output {{ Array[String] said = use.said }}
+        }}""",
+    )
+    for n in "34":
+        run = lab.start("sh", "-c", f"umask 077; exec taskberth run w.wdl use.n={n}")
+        assert outputs(run) == {"said": ["1", "2", n, "4321"]}
+    assert "make: from the cache" in run.stderr

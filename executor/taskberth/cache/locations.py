@@ -20,7 +20,9 @@ class _Versioned(msgspec.Struct, frozen=True, kw_only=True):
     version: int = CONFIG_VERSION
 
 
-class CacheConfig(_Versioned, frozen=True, kw_only=True, rename="camel"):
+class CacheConfig(
+    _Versioned, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True
+):
     """cache.json, inside the cache, so that it moves with it."""
 
     behavior: CacheBehavior = "on-failure"
@@ -78,7 +80,10 @@ def create(name: str, location: Path | None, group: str | None, **changes: objec
             _write(folder / "cache.json", config, 0o660 if config.shared else 0o600)
         _write(_registration_path(name), _Registration(location=str(folder)), 0o644)
     except (OSError, Unusable, UnicodeEncodeError, OverflowError) as error:
-        raise UsageError(f"cannot create the cache in {folder}: {error}") from None
+        reason = why(error) if isinstance(error, OSError) else error
+        raise UsageError(
+            f"cannot create the cache in {folder} ({reason}); check --location and --group"
+        ) from None
     return folder
 
 
@@ -109,13 +114,13 @@ _Stored = TypeVar("_Stored", bound=_Versioned)
 
 
 def _read(path: Path, shape: type[_Stored]) -> _Stored:
-    data = read_bounded(str(path), 1 << 20)
     try:
+        data = read_bounded(str(path), 1 << 20).decode("utf-8-sig")
         if (version := msgspec.json.decode(data, type=_Versioned).version) != CONFIG_VERSION:
             raise Unusable(f"{path} has version {version}; upgrade taskberth")
         return msgspec.json.decode(data, type=shape)
     except (ValueError, RecursionError) as error:
-        raise Unusable(f"{path} is damaged ({error}); delete it") from None
+        raise Unusable(f"{path} is damaged ({error}); mend or delete it") from None
 
 
 def _write(path: Path, value: _Versioned, mode: int) -> None:

@@ -3,6 +3,7 @@
 Anyone who shares the cache may have written one, so reading it checks every name and link.
 """
 
+import stat
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ _MOST_LINKS_IN_A_PATH, _LONGEST_PATH = 40, 4096  # the kernel's own limits
 _DEEPEST = 100
 _MOST_STEPS = 2_000_000  # enough for a manifest full of ordinary links
 _Hex = msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")
+_Mode = Annotated[int, msgspec.Meta(ge=0, le=0o777)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 _CHECKSUM_START, _CHECKSUM_END = b'{"checksum":"', b'",'
 _BODY_AT = len(_CHECKSUM_START) + 64 + len(_CHECKSUM_END)
@@ -29,12 +31,16 @@ class StoredFile(msgspec.Struct, frozen=True):
     path: str  # its bytes in the cache; for people and tools, as the digest alone decides that
     digest: Annotated[Digest, _Hex]
     size: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-    executable: bool = False
+    mode: _Mode
+
+    @property
+    def executable(self) -> bool:
+        return bool(self.mode & stat.S_IXUSR)
 
 
 class Outputs(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     files: list[StoredFile]
-    folders: list[str]
+    folders: dict[str, _Mode]
     links: dict[str, str]
     other_outputs: dict[str, Any]  # the engine's values, which refer to files by name
 

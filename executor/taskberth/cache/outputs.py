@@ -18,7 +18,7 @@ def collect(
 ) -> tuple[Outputs, dict[str, str]]:
     """Describe files and folders, given by the names to restore them to; and each file's path."""
     files: dict[str, Node] = {}
-    folders: dict[str, None] = {}
+    folders: dict[str, int] = {}
     links: dict[str, str] = {}
     live_links = []
     for name, top in sorted(paths.items()):
@@ -28,18 +28,20 @@ def collect(
             if node.is_file:
                 files[name + node.name] = node
             elif not node.is_link:
-                folders[name + node.name] = None
+                folders[name + node.name] = node.found.st_mode & 0o777
             elif leads_outside(node.path, top):
                 raise Unusable(f"the link {node.path} leads outside its output")
             else:
                 links[name + node.name] = os.readlink(node.path)
                 live_links += [name + node.name] if os.path.exists(node.path) else []
+    # Restored in this order, so that an index is no older than its data, which tools check.
+    files = dict(sorted(files.items(), key=lambda f: (f[1].found.st_mtime_ns, -f[1].found.st_size)))
     found = digests.of_files([(node.path, node.found) for node in files.values()])
     stored = [
-        StoredFile(name, blob_path(digest), digest, node.found.st_size, node.executable)
+        StoredFile(name, blob_path(digest), digest, node.found.st_size, node.found.st_mode & 0o777)
         for (name, node), digest in zip(files.items(), found, strict=True)
     ]
-    outputs = Outputs(files=stored, folders=list(folders), links=links, other_outputs=other_outputs)
+    outputs = Outputs(files=stored, folders=folders, links=links, other_outputs=other_outputs)
     check_names(outputs)
     for name in live_links:
         if (target := outputs.resolve(name)) not in files and target not in folders:
@@ -50,7 +52,7 @@ def collect(
 def restore(outputs: Outputs, cache: str, into: str, digests: Digests, hardlinks: bool) -> None:
     """Make the outputs under `into`, checking every byte. After an error, none of them is left.
 
-    Nothing that exists is overwritten.
+    Nothing that exists is overwritten. Nothing is more open than it was, or than the umask allows.
     """
     with contextlib.ExitStack() as undo:
 
@@ -59,7 +61,7 @@ def restore(outputs: Outputs, cache: str, into: str, digests: Digests, hardlinks
 
         for folder in sorted(outputs.all_folders()):
             try:
-                os.mkdir(path := f"{into}/{folder}")
+                os.mkdir(path := f"{into}/{folder}", outputs.folders.get(folder, 0o777) | 0o700)
                 on_failure(os.rmdir, path)
             except FileExistsError:
                 if os.path.islink(path):
@@ -71,15 +73,9 @@ def restore(outputs: Outputs, cache: str, into: str, digests: Digests, hardlinks
                     on_failure(os.unlink, target)
                     whole = digests.of_file(target) == file.digest
                 else:
-                    mode = 0o777 if file.executable else 0o666
-                    fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+                    fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, file.mode | 0o600)
                     on_failure(os.unlink, target)
-                    try:
-                        whole = copy_checked(
-                            source, fd, file.digest, file.size, False, digests.check_cancel
-                        )
-                    finally:
-                        os.close(fd)
+                    whole = _fill_and_close(fd, source, file, digests)
             except FileNotFoundError:
                 raise Unusable(f"its stored copy of {file.name} is missing") from None
             if not whole:
@@ -89,6 +85,16 @@ def restore(outputs: Outputs, cache: str, into: str, digests: Digests, hardlinks
             os.symlink(target, path := f"{into}/{name}")
             on_failure(os.unlink, path)
         undo.pop_all()
+
+
+def _fill_and_close(fd: int, source: str, file: StoredFile, digests: Digests) -> bool:
+    try:
+        if file.executable:  # whatever the umask, as an image's own user may have to run it
+            with contextlib.suppress(OSError):  # a file system with no modes
+                os.fchmod(fd, os.fstat(fd).st_mode | file.mode & 0o111)
+        return copy_checked(source, fd, file.digest, file.size, False, digests.check_cancel)
+    finally:
+        os.close(fd)
 
 
 def _parents(name: str) -> list[str]:

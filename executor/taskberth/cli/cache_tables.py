@@ -1,5 +1,6 @@
 """What the `cache` commands print, as tables or JSON."""
 
+import json
 import time
 from collections.abc import Sequence
 
@@ -66,7 +67,8 @@ def print_entry(entry: Manifest, as_json: bool) -> None:
     print(f"at {made}, in {show_seconds(entry.seconds)}\n")
     print_table(["key part", "value"], entry.key_parts.items())
     print()
-    print_table(["output", "value"], [(n, str(v)[:100]) for n, v in entry.other_outputs.items()])
+    values = [(n, json.dumps(v, ensure_ascii=False)[:100]) for n, v in entry.other_outputs.items()]
+    print_table(["output", "value"], values)
     print()
     files = [(file.name, show_bytes(file.size), file.path) for file in entry.files]
     print_table(["file", "size", "stored as"], files)
