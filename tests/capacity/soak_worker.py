@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import taskberth
+from taskberth.capacity import fallback
 from taskberth.executor import Call, Task
 from taskberth.run import Run
 from taskberth.runs import events
@@ -23,6 +24,7 @@ left=500
 while ! kill -0 $PPID 2>/dev/null && [ $((left -= 1)) -gt 0 ]; do sleep 0.01; use; done
 """
 
+fallback._QUIET_SECONDS = 0  # so that even the shortest wait is told of
 name, kind, seed = sys.argv[1:]
 chance, numbers = random.Random(seed), itertools.count()
 log = os.open("log", os.O_WRONLY | os.O_APPEND)

@@ -43,6 +43,22 @@ def test_racing_runs_never_share_a_card(site):
         list(threads.map(work, [site.join() for _ in range(6)]))
 
 
+def test_a_run_that_is_overtaken_between_deciding_and_taking_withdraws(site, monkeypatch):
+    slow, urgent, grants = site.join(), site.join(priority=1), []
+
+    def read_slowly(uuid):  # NVML is asked after the other entries were read
+        if slow.ledger.lines and not grants:
+            grants.append(urgent.take(gpu()))
+        return Reading()
+
+    monkeypatch.setattr(slow.machine, "read", read_slowly)
+    ticket = slow.ask(gpu())
+    assert not ticket.grant
+    assert not LedgerFolder(site.folder).read("run0").entry.holdings
+    urgent.ledger.release(*grants)
+    assert granted(ticket)
+
+
 def test_a_four_gpu_task_gets_its_turn_amid_a_stream_of_one_gpu_tasks(site):
     site.install(*["L4"] * 4)
     stream, large = site.join(), site.join()

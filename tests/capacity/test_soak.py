@@ -21,7 +21,7 @@ IS_FULL = os.environ.get("TASKBERTH_TEST_SOAK") == "full"
 PROCESSES, LEASES, KILLS = (16, 5000, 50) if IS_FULL else (6, 300, 6)
 SEED = int(os.environ.get("TASKBERTH_TEST_SOAK_SEED", "1"))
 # A run with two tasks in line waits for two turns of all the others. The rest is slack.
-MOST_OVERTAKEN = 5 * PROCESSES
+MOST_OVERTAKEN = 10 * PROCESSES
 
 
 def double_bookings(log):
@@ -99,7 +99,7 @@ def test_soak(lab, gpus):
     assert {card for uuids in held.values() for card in uuids} == {card.uuid for card in cards}
     assert set(sizes) == {1, 2, 4}
     assert not double_bookings(log)
-    assert most_overtaken(log) <= MOST_OVERTAKEN
+    assert 0 < most_overtaken(log) <= MOST_OVERTAKEN
     wait_until(lambda: not status(lab)["holders"], what="the last watchdog")
     for user in USERS:  # each clears away its own dead entries
         assert landing(lab, "--gpu", "any:4", "--wait", "0s", user=user).count("GPU-") == 4

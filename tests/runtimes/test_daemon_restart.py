@@ -12,7 +12,6 @@ from tests.runtimes.tasks import (
     let_go,
     outputs,
     paused,
-    start,
     task,
 )
 
@@ -23,15 +22,35 @@ from taskberth.runtimes.docker import engine
 engine.RESTART_SECONDS = 0.5
 sys.exit(main())
 """
+# As on a loaded machine: it asks how the task ended only when the daemon is back.
+LATE = """
+import os, sys, time
+from taskberth.cli.main import main
+from taskberth.runtimes.docker.container import Container
+
+def wait(self, wait=Container.wait):
+    while not os.path.exists("restarted"):
+        time.sleep(0.02)
+    return wait(self)
+
+Container.wait = wait
+sys.exit(main())
+"""
 
 
-@pytest.mark.parametrize("socket_activated", [False, True])
-def test_the_task_is_interrupted_and_retried(lab, private_docker, socket_activated):
+@pytest.mark.parametrize(
+    ("socket_activated", "program"),
+    [(False, ["taskberth"]), (True, ["taskberth"]), (False, ["python", "-c", LATE])],
+    ids=["plain", "under systemd", "unnoticed"],
+)
+def test_the_task_is_interrupted_and_retried(lab, private_docker, socket_activated, program):
     daemon = private_docker(socket_activated=socket_activated)
     # Told to stop, it exits as if it had done its work.
-    run = start(lab, task(f"trap 'exit 0' TERM; {PAUSE}; echo whole"))
+    lab.write("main.wdl", "version 1.1\n" + task(f"trap 'exit 0' TERM; {PAUSE}; echo whole"))
+    run = lab.start(*program, "run", "main.wdl")
     paused(lab, run)
     daemon.restart()
+    lab.write("restarted", "")
     let_go(*paused(lab, run, count=2))
     assert outputs(run) == {"out": "whole"}
     assert "interrupted: the Docker daemon stopped" in run.stderr

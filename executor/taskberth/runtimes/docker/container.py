@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import socket
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 _DAEMON_STOPPED = Interrupted("the Docker daemon stopped")
 _REMOVED = Interrupted("its container was removed")
 _NETWORK_LOST = Interrupted("the container that held its network was stopped")
-_QUICKER_THAN_A_RESTART_SECONDS = 0.1
 # A container that outlasts its streams was cut off from them by a restart of the daemon.
 _EXIT_AFTER_STREAM_SECONDS = 120
 
@@ -207,10 +205,8 @@ class Container:
             api.wait(self._name, timeout=_EXIT_AFTER_STREAM_SECONDS if self._stream else None)
             # A daemon that is shutting down stops its containers, and the wait returns as for any
             # exit. But it refuses this new connection, or else systemd holds it until a restart.
-            asked_at = time.monotonic()
             state: dict[str, Any] = api.inspect_container(self._name)["State"]
-        if time.monotonic() - asked_at > _QUICKER_THAN_A_RESTART_SECONDS:
-            self._daemon_was_lost |= self._engine.restarted_since(state["StartedAt"])
+        self._daemon_was_lost |= self._engine.restarted_since(state["StartedAt"])
         return state
 
     def _take_back(self, capture: Capture) -> None:

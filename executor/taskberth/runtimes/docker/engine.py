@@ -39,6 +39,7 @@ class Engine:
             with self.api() as api:
                 self._api_version = api.api_version
                 self.info: dict[str, Any] = api.info()
+            self._first_bridge_id = self._bridge().get("Id")
         except (*ENGINE_ERRORS, ValueError) as error:
             raise LaunchError(_why_no_daemon(error)) from None
         self.id = str(self.info["ID"])
@@ -94,10 +95,17 @@ class Engine:
 
         Not so if it kept containers running, which the restart then did not harm.
         """
+        bridge = self._bridge()
+        # The time alone would mislead where the clock was set back after the daemon started.
+        if not bridge or bridge["Id"] == self._first_bridge_id:
+            return False
+        return datetime.fromisoformat(bridge["Created"]) > datetime.fromisoformat(moment)
+
+    def _bridge(self) -> dict[str, Any]:
+        """Empty for a daemon with no default network."""
         with contextlib.suppress(docker.errors.APIError), self.api() as api:
-            made = api.inspect_network("bridge")["Created"]
-            return datetime.fromisoformat(made) > datetime.fromisoformat(moment)
-        return False
+            return dict(api.inspect_network("bridge"))
+        return {}
 
     @cached_property
     def is_podman(self) -> bool:
