@@ -13,7 +13,7 @@ from cwltool.utils import versionstring
 from taskberth_cwl.cwltool_private import share_one_javascript_engine
 from taskberth_cwl.log import correct_messages
 from taskberth_cwl.schemas import install_schemas
-from taskberth_cwl.tool import make_process
+from taskberth_cwl.tool import ProcessMaker
 
 
 def invoke_cwltool(
@@ -26,7 +26,7 @@ def invoke_cwltool(
     share_one_javascript_engine()
     correct_messages(flags.debug)
     loading = LoadingContext(vars(flags))
-    loading.construct_tool_object = make_process
+    loading.construct_tool_object = ProcessMaker()
     try:
         return cwltool.main.main(
             args=flags,

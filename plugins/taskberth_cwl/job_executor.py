@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -26,6 +27,7 @@ from taskberth.plugin_api import (
     TaskQueue,
     refuse_if_hopeless,
 )
+from taskberth_cwl import log
 from taskberth_cwl.calls import CwlCall, JobFailed, Names, NoContainer
 from taskberth_cwl.documents import Document
 from taskberth_cwl.reachable import name_of, task_requests
@@ -46,6 +48,20 @@ class TaskberthExecutor(JobExecutor):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self._options = options
+
+    def execute(
+        self,
+        process: Process,
+        job_order_object: Any,
+        runtime_context: RuntimeContext,
+        logger: logging.Logger = log.logger,
+    ) -> tuple[Any, str]:
+        outdir = runtime_context.outdir
+        will_write = process.tool["outputs"] and not runtime_context.validate_only
+        if will_write and outdir and not _can_hold_outputs(Path(outdir).absolute()):
+            logger.error("cannot write to %s; choose another --outdir", outdir)
+            raise SystemExit(1)
+        return super().execute(process, job_order_object, runtime_context, logger)
 
     def run_jobs(
         self,
@@ -228,6 +244,12 @@ class _Stepper:
         else:
             # A workflow that knows of a failure ends as soon as it has no job to start right now.
             self._held_failures.append((pending, outputs, status))
+
+
+def _can_hold_outputs(folder: Path) -> bool:
+    """cwltool finds out only once every job has run."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def _any_updates_in_place(process: Process) -> bool:

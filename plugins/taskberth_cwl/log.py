@@ -6,6 +6,12 @@ from taskberth_cwl import names
 
 logger = logging.getLogger("cwltool")
 
+# By how cwltool's message ends.
+_COMPLETIONS = {
+    "contains illegal characters": ". Rename it, or pass --relax-path-checks",
+    "The error was: ": "it, or its file of inputs, seems to be empty",
+}
+
 
 def correct_messages(debug: bool) -> None:
     logger.addFilter(_corrected)
@@ -15,7 +21,8 @@ def correct_messages(debug: bool) -> None:
 
 def _corrected(record: logging.LogRecord) -> bool:
     text = record.getMessage()
-    if text.endswith("contains illegal characters"):
-        record.msg, record.args = f"{text}. Rename it, or pass --relax-path-checks", ()
+    for ending, rest in _COMPLETIONS.items():
+        if text.endswith(ending):
+            record.msg, record.args = text + rest, ()
     # cwltool wraps its lines.
     return f"Unknown hint {names.OUT_OF_MEMORY_RETRY}" not in " ".join(text.split())

@@ -26,6 +26,7 @@ _REFUSED = {
 }
 _WITHOUT_EFFECT = {
     "strict_cpu_limit": "--strict-cpu-limit has no effect: cores are a weight, not a cap",
+    "fast_parser": "--fast-parser has no effect: that parser cannot read a fallback order",
     "rm_container": "--leave-container has no effect: containers are always removed",
     "cidfile_dir": "--cidfile-dir has no effect: see `taskberth status` for what is running",
     "record_container_id": "--record-container-id has no effect: see `taskberth status`",
@@ -59,6 +60,7 @@ def _check_flags(parser: ArgumentParser, flags: Namespace) -> None:
         parser.exit(2, f"taskberth-cwl does not support {_REFUSED[name]}; use cwltool for that\n")
     for name in filter(given, _WITHOUT_EFFECT):
         print(f"WARNING {_WITHOUT_EFFECT[name]}", file=sys.stderr)
+        setattr(flags, name, parser.get_default(name))
     if flags.parallel_max < 0:
         parser.exit(2, "taskberth-cwl: --parallel-max cannot be negative\n")
     needs_document = not (flags.version or flags.print_supported_versions)

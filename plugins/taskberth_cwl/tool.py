@@ -16,6 +16,7 @@ from cwltool.process import Process
 from cwltool.utils import OutputCallbackType
 from cwltool.workflow import default_make_tool
 from ruamel.yaml.comments import CommentedMap
+from schema_salad.exceptions import ValidationException
 
 from taskberth_cwl.definition import Definition, define
 
@@ -67,7 +68,21 @@ class Tool(CommandLineTool):
         return CommandLineJob if self._on_host else super().make_job_runner(runtimeContext)
 
 
-def make_process(toolpath_object: CommentedMap, loadingContext: LoadingContext) -> Process:
-    if isinstance(toolpath_object, dict) and toolpath_object.get("class") == "CommandLineTool":
-        return Tool(toolpath_object, loadingContext)
-    return default_make_tool(toolpath_object, loadingContext)
+class ProcessMaker:
+    """Makes each process of a document. cwltool calls it again for a workflow's steps."""
+
+    def __init__(self) -> None:
+        self._enclosing: list[object] = []
+
+    def __call__(self, document: CommentedMap, context: LoadingContext) -> Process:
+        if not isinstance(document, dict):
+            return default_make_tool(document, context)
+        if document.get("class") == "CommandLineTool":
+            return Tool(document, context)
+        if (name := document.get("id")) and name in self._enclosing:
+            raise ValidationException(f"{name} runs itself, which CWL does not allow")
+        self._enclosing.append(name)
+        try:
+            return default_make_tool(document, context)
+        finally:
+            self._enclosing.pop()

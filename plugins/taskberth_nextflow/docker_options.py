@@ -1,4 +1,4 @@
-"""`docker.runOptions` and `containerOptions`, which are flags of `docker run`, as launch options."""
+"""`docker.runOptions` and `containerOptions`, both flags of `docker run`, as launch options."""
 
 import argparse
 import functools

@@ -1,6 +1,6 @@
 """What passes between Nextflow and the server: a line of JSON each.
 
-Both ends come from one installation, so the format has no version. Replies carry their request's id.
+Both ends come from one installation, so the format has no version. A reply has its request's id.
 """
 
 from typing import Any, Literal

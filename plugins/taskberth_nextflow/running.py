@@ -1,4 +1,4 @@
-"""`taskberth run` and `taskberth check` for Nextflow: the user's own `nextflow`, with the plugin."""
+"""`taskberth run` and `taskberth check`: the user's own `nextflow`, with the plugin loaded."""
 
 import os
 import re

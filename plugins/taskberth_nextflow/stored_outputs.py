@@ -12,7 +12,7 @@ import msgspec
 
 from taskberth.plugin_api import Outputs
 from taskberth_nextflow.messages import Submit
-from taskberth_nextflow.staging import outermost, within
+from taskberth_nextflow.staging import outermost
 
 Links = dict[str, tuple[str, str]]
 
@@ -47,7 +47,9 @@ def decode_links(task: Submit, stored: Outputs) -> Links:
     """Raises ValueError unless each lies in the task's folder, and leads there or to an input."""
     links = msgspec.convert(stored.other_outputs.get("links"), Links)
     for name, (source, way) in links.items():
-        if source not in ("", *task.files) or not all(map(_leads_down, (name, way))):
+        if source not in ("", *task.files) or not (
+            _leads_down(name) and (way == "." or _leads_down(way))
+        ):
             raise ValueError(f"the link {name} leads outside the task's files")
     if len(outermost([*links, *stored.links])) != len(links) + len(stored.links):
         raise ValueError("one link lies beneath another")
@@ -64,4 +66,4 @@ def finish_restoring(task: Submit, links: Links) -> None:
 
 
 def _leads_down(way: str) -> bool:
-    return "\0" not in way and within(os.path.normpath(os.path.join("/top", way)), "/top")
+    return "\0" not in way and {"", ".", ".."}.isdisjoint(way.split("/"))

@@ -116,6 +116,16 @@ def test_a_flag_that_cannot_be_honoured_is_refused(lab):
     assert "use cwltool" in failure(start(lab, on_host("true"), "--provenance=p"), 2)
 
 
+def test_what_cannot_work_is_named_before_any_job_runs(lab):
+    job = on_host(f"touch {lab.work}/ran")
+    lab.write("file", "")
+    assert "another --outdir" in failure(start(lab, job, "--outdir=file/below"))
+    endless = workflow({"first": step(job), "again": {"run": "job.cwl", "in": {}, "out": []}})
+    assert "runs itself" in failure(start(lab, endless))
+    assert "empty" in failure(lab.start("taskberth-cwl", "file"))
+    assert not (lab.work / "ran").exists()
+
+
 def test_damaged_compiled_schemas_are_made_again(lab):
     (compiled,) = lab.home().glob(".cache/**/cwl-*.json")
     compiled.write_bytes(compiled.read_bytes()[:1000])

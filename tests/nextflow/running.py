@@ -1,0 +1,55 @@
+"""Starts Nextflow runs as a user would."""
+
+import textwrap
+
+import pytest
+
+from tests.rig.nextflow import VERSIONS
+from tests.wdl.running import events
+
+IMAGE = "lab/tiny:1"
+L4 = "[acceleratorType: 'nvidia-l4', acceleratorCount: 1]"
+L40S = "[acceleratorType: 'nvidia-l40s', acceleratorCount: 1]"
+
+on_every_version = pytest.mark.parametrize("nf", VERSIONS, indirect=True)
+
+
+class Pipelines:
+    def __init__(self, lab, nextflow):
+        self.lab, self.version = lab, nextflow.version
+        lab.env.update(nextflow.env, TASKBERTH_MAX_CPUS="64", TASKBERTH_MAX_MEMORY="256GiB")
+
+    def write(self, script, config=""):
+        self.lab.write("main.nf", script)
+        self.lab.write(
+            "nextflow.config", f"process.container = '{IMAGE}'\n{textwrap.dedent(config)}"
+        )
+
+    def start(self, *arguments, **options):
+        return self.lab.start("taskberth", "run", "main.nf", *arguments, **options)
+
+    def run(self, *arguments, check=True, **options):
+        __tracebackhide__ = True
+        return self.start(*arguments, **options).finish(check=check)
+
+    def start_plain(self, *arguments, **options):
+        self.lab.write("taskberth.config", self.lab.run("taskberth-nextflow-config").stdout)
+        command = ["nextflow", "run", "main.nf", "-c", "taskberth.config", "-ansi-log", "false"]
+        return self.lab.start(*command, *arguments, **options)
+
+    def attempts(self, call):
+        """The type and MiB that each got."""
+        reserved = events(self.lab, "reserved")
+        return [
+            (each["resource_type"], each["memory_mib"]) for each in reserved if each["call"] == call
+        ]
+
+
+def said(finished):
+    return sorted(filter(None, finished.stdout.splitlines()))
+
+
+def told(finished, words):
+    """The calls of which the run's log says these words."""
+    lines = (line.partition(" ")[2] for line in finished.stderr.splitlines())
+    return {line.partition(f": {words}")[0] for line in lines if f": {words}" in line}
