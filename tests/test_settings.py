@@ -52,7 +52,7 @@ def test_a_file_saved_on_windows_with_paths_from_its_own_folder(tmp_path):
     settings = Settings.load(path)
     assert settings.cache == str(tmp_path / "sub/c")
     assert (settings.cache_behavior, settings.runtime) == ("always", "host")
-    assert (settings.gpu_share_mib("align_reads"), settings.gpu_share_mib("sort")) == (8192, None)
+    assert [settings.for_task(name).gpu_memory for name in ("align_reads", "sort")] == [8192, None]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_file_saved_on_windows_with_paths_from_its_own_folder(tmp_path):
         ("max_cpus = 0", "max_cpus: '0' is not a whole number from 1"),
         ("max_wait = [1]", "expected one value"),
         ("serves = 3", "[serves]"),
-        ("[tasks.a]\ncpu = 1", "a task takes gpu_memory"),
+        ("[tasks.a]\ncpu = 1", "(did you mean cpus?); a task takes"),
         ("version = 2", "upgrade taskberth"),
         ("max_wait = 5m", "is not TOML"),
     ],

@@ -9,7 +9,7 @@ from taskberth.errors import UsageError
 from taskberth.settings import Settings
 
 if TYPE_CHECKING:
-    from taskberth.preflight import TaskRequest
+    from taskberth.preflight import Survey
 
 
 class Engine(Protocol):
@@ -23,8 +23,8 @@ class Engine(Protocol):
 
     def add_options(self, parser: ArgumentParser, running: bool) -> None: ...
 
-    def requests(self, arguments: Namespace, settings: Settings) -> "Sequence[TaskRequest]":
-        """What each reachable task asks for, as far as that is known before a run."""
+    def survey(self, arguments: Namespace, settings: Settings) -> "Survey":
+        """What each reachable task asks for, and the gaps in the inputs."""
 
     def run(self, arguments: Namespace, settings: Settings) -> int:
         """Run the workflow, print its result, and return the exit code."""
@@ -36,11 +36,20 @@ def installed_engines() -> list[Engine]:
     return [found.load()() for found in entry_points(group="taskberth.engines")]
 
 
-def engine_for(workflow: str, engines: Sequence[Engine]) -> Engine:
+def choose_engine(arguments: Namespace, unpack_in: str) -> Engine:
+    """Where `arguments.workflow` is a folder or zip, it becomes the main file in that."""
+    from taskberth.sources.bundles import find_entry
+
+    workflow = arguments.workflow
+    engines: Sequence[Engine] = arguments.engines
     if "://" not in workflow and not os.path.exists(workflow):
         raise UsageError(f"there is no file {workflow}; check the path")
+    suffixes = tuple(suffix for engine in engines for suffix in engine.suffixes)
+    arguments.workflow = workflow = find_entry(workflow, arguments.main, suffixes, unpack_in)
     for engine in engines:
         if workflow.lower().endswith(engine.suffixes):
             return engine
-    known = ", ".join(suffix for engine in engines for suffix in engine.suffixes)
-    raise UsageError(f"cannot tell the language of {workflow}; name a file that ends in {known}")
+    raise UsageError(
+        f"cannot tell the language of {workflow}; name a folder, a zip, or a file that ends in "
+        f"{', '.join(suffixes)}"
+    )

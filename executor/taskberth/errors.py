@@ -23,6 +23,15 @@ class LaunchError(TaskberthError):
     """An image could not be had, or a command could not be started."""
 
 
+class SourceError(TaskberthError):
+    """The file or folder at a URI cannot be had."""
+
+    def __init__(self, message: str, settings_lines: Iterable[str] = ()) -> None:
+        self.message, self.settings_lines = message, tuple(settings_lines)
+        lines = "".join(f"\n    {line}" for line in self.settings_lines)
+        super().__init__(f"{message}:{lines}" if lines else message)
+
+
 class TaskFailed(TaskberthError):
     """An attempt failed in a way that no retry may follow."""
 
@@ -50,3 +59,10 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" (did you mean {by_lower[near[0]]}?)" if near else ""
+
+
+def quoted(text: str) -> str:
+    """As a TOML string, for the settings that a message suggests."""
+    import json
+
+    return json.dumps(text, ensure_ascii=False)

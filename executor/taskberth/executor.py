@@ -21,6 +21,7 @@ from taskberth.errors import Cancelled, TaskFailed
 from taskberth.profiles.profile import Profile
 from taskberth.run import Run
 from taskberth.runs import events
+from taskberth.runs.variables import RUN_VARIABLES, task_variables
 from taskberth.runtimes.base import Allotment, Launch, StillRunning
 from taskberth.runtimes.supervisor import Outcome, OutOfMemory, Stopped, TimedOut
 from taskberth.task_queue import step_aside
@@ -53,12 +54,13 @@ class Call:
     def __init__(self, run: Run, task: Task) -> None:
         self._run, self.task = run, task
         self._plan = run.plan(task.name, task.profiles)
+        self._preferred = self._plan.entries[0].profile
         self.runtime = run.runtime(task.image)
         # A call that can run nowhere fails in `reserve`, and needs no pull for that.
         self.image = run.image(task.image) if task.image and self._plan.steps else None
         self.grant: Grant | None = None
         self._cached: CachedCall | None = None
-        self._first_shape: Shape | None = None
+        self._key_shape: Shape | None = None
         self._ceiling_mib = task.memory_ceiling_mib
         self._attempt = 0
         self._seconds = 0.0
@@ -92,9 +94,11 @@ class Call:
         grant = wait_for_grant(self._run.ledger, self._plan, task.call, ready_at, self._run.emit)
         self.grant, shape = grant, grant.shape
         self._attempt += 1
-        if self._attempt == 1:
-            self._first_shape = shape
+        if not self._key_shape:
             self._run.note_compromises(task.name, grant)
+        # A result is kept under the cards that made it, and the size that a lookup will ask for.
+        first = self._key_shape or shape
+        self._key_shape = msgspec.structs.replace(shape, memory_mib=first.memory_mib)
         reserved = events.Reserved(
             call=task.call,
             task=task.name,
@@ -104,7 +108,7 @@ class Call:
             cpus=shape.cpus,
             memory_mib=shape.memory_mib,
             waited_seconds=time.monotonic() - ready_at,
-            fell_back=grant.step.profile != task.profiles[0],
+            fell_back=grant.step.profile != self._preferred,
         )
         self._run.emit(reserved)
         return grant
@@ -139,11 +143,18 @@ class Call:
         step, offer = self.grant.step, self.grant.offer
         memory_mib = step.memory_mib
         if isinstance(after, OutOfMemory):
-            most_mib = self._run.machine.limits.memory_mib
-            memory_mib = min(math.ceil(memory_growth * memory_mib), most_mib)
+            memory_mib = math.ceil(memory_growth * memory_mib)
+            if memory_mib > (step.profile.max_memory_mib or math.inf):
+                raise TaskFailed(
+                    f"INVALID_TASK_RESOURCE_VALUE: {self.task.call} {after}, and a retry would "
+                    "need more than its omicsMaxMemory. Raise that"
+                )
+            memory_mib = min(memory_mib, self._run.machine.limits.memory_mib)
             if self._ceiling_mib:
                 self._ceiling_mib = math.ceil(memory_growth * self._ceiling_mib)
-        offers = tuple(o for o in step.offers if offer and o.resource_type == offer.resource_type)
+        offers = step.offers
+        if offer and "," not in step.profile.label:  # an expanded search begins anew
+            offers = tuple(each for each in offers if each.resource_type == offer.resource_type)
         again: Step = msgspec.structs.replace(step, offers=offers, memory_mib=memory_mib)
         self.release()
         self._plan = Plan((again,))
@@ -156,12 +167,12 @@ class Call:
 
         `at_once` stores whatever the cache's behaviour, for files that are about to be deleted.
         """
-        if not (self._cached and self._first_shape):
+        if not (self._cached and self._key_shape):
             return
         from taskberth.cache.files import Unusable, why
 
         try:
-            self._cached.keep(self._first_shape, self._seconds, paths, other_outputs, at_once)
+            self._cached.keep(self._key_shape, self._seconds, paths, other_outputs, at_once)
         except (OSError, Unusable) as error:
             self.not_cached(why(error))
 
@@ -176,6 +187,7 @@ class Call:
         limit_mib = shape.memory_mib if shape.limits_memory else self._ceiling_mib
         shm_mib = self.task.shm_mib or run.settings.shm_size
         env = {
+            **task_variables(run.id, f"{self.task.call}.{self._attempt}"),
             **self.task.env,
             "AWS_HEALTHOMICS_RESOURCE_TYPE": shape.resource_type,
             "TASKBERTH_TASK_CPUS": str(shape.cpus),
@@ -205,6 +217,9 @@ class Call:
         from taskberth.cache.files import Unusable, why
 
         task = self.task
+        if any(RUN_VARIABLES in text for text in identity.definition.values()):
+            self.not_cached(f"it reads an {RUN_VARIABLES}* variable, and those differ in each run")
+            return
         try:
             self._cached = CachedCall(cache, task.name, task.call, identity, task.env, self.image)
         except (OSError, Unusable) as error:

@@ -8,23 +8,28 @@ from taskberth.errors import (
     Cancelled,
     LaunchError,
     NoProfileAvailable,
+    SourceError,
     TaskberthError,
     UsageError,
     did_you_mean,
 )
 from taskberth.executor import Call, Task
 from taskberth.machine.machine import Machine
-from taskberth.preflight import Certainty, TaskRequest, refuse_if_hopeless
+from taskberth.preflight import Certainty, Survey, TaskRequest, refuse_if_hopeless
 from taskberth.profiles import rules
 from taskberth.profiles.card_needs import CardNeeds
 from taskberth.profiles.findings import Finding, Place, RulesBroken, errors_in
 from taskberth.profiles.profile import Profile
 from taskberth.run import Listener, Run
 from taskberth.runs.progress import PlainProgress, progress_for_stderr
+from taskberth.runs.variables import run_variables
 from taskberth.runs.wording import printable
 from taskberth.runtimes.base import Capture, Interrupted, Launch, Mount
 from taskberth.runtimes.supervisor import Exited, Outcome, OutOfMemory
 from taskberth.settings import Settings, user_folder
+from taskberth.sources.documents import why_unreadable
+from taskberth.sources.inputs import Inputs, is_uri
+from taskberth.sources.uris import Uris
 from taskberth.task_queue import TaskQueue
 from taskberth.units import MIB, parse_bytes, parse_seconds
 
@@ -39,6 +44,7 @@ __all__ = [
     "Finding",
     "Identity",
     "Input",
+    "Inputs",
     "Interrupted",
     "Launch",
     "LaunchError",
@@ -57,13 +63,17 @@ __all__ = [
     "Run",
     "Settings",
     "Shape",
+    "SourceError",
+    "Survey",
     "Task",
     "TaskQueue",
     "TaskRequest",
     "TaskberthError",
+    "Uris",
     "UsageError",
     "did_you_mean",
     "errors_in",
+    "is_uri",
     "parse_bytes",
     "parse_seconds",
     "printable",
@@ -71,5 +81,7 @@ __all__ = [
     "refuse_if_hopeless",
     "rules",
     "run_attempts",
+    "run_variables",
     "user_folder",
+    "why_unreadable",
 ]

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from taskberth.capacity.ledger import Ledger
 from taskberth.capacity.location import within_parent_grant
-from taskberth.capacity.plan import Plan, Skipped, make_plan
+from taskberth.capacity.overrides import plan_for_task
+from taskberth.capacity.plan import Plan, Skipped
 from taskberth.capacity.tickets import Grant
 from taskberth.errors import Cancelled, UsageError
 from taskberth.machine.machine import Machine
@@ -21,6 +22,7 @@ from taskberth.settings import Settings
 
 if TYPE_CHECKING:
     from taskberth.cache.run_cache import RunCache
+    from taskberth.sources.uris import Uris
 
 Listener = Callable[[events.Event], None]
 _Made = TypeVar("_Made")
@@ -74,7 +76,7 @@ class Run:
 
     def plan(self, task: str, profiles: Sequence[Profile]) -> Plan:
         def make() -> Plan:
-            plan = make_plan(profiles, self.machine, self.settings.gpu_share_mib(task))
+            plan = plan_for_task(task, profiles, self.machine)
             for entry in plan.entries:
                 if isinstance(entry, Skipped):
                     self.emit(events.Notice("note", f"{task}: {entry}"))
@@ -108,7 +110,7 @@ class Run:
 
         return self._once(("runtime", name), make)
 
-    def image(self, reference: str) -> Image | None:
+    def image(self, written: str) -> Image | None:
         """Resolved once, so that all of the run's tasks get the same bytes if the tag moves."""
 
         def make() -> Image | None:
@@ -117,7 +119,18 @@ class Run:
                 self.emit(events.Pinned(reference, image.digest))
             return image
 
+        reference = self._once(("name", written), lambda: self._rewrite(written))
         return self._once(("image", reference), make)
+
+    def localize(self, uri: str, folder: bool | None = None) -> str:
+        """Once, so that all of the run's tasks get the same bytes if the object changes."""
+        return self._once(("uri", uri, folder), lambda: self.uris.localize(uri, folder))
+
+    @property
+    def uris(self) -> "Uris":
+        from taskberth.sources.uris import Uris
+
+        return self._once("uris", lambda: Uris(self.settings, self.emit, self._cancelled))
 
     def cache(self) -> "RunCache | None":
         return None if self.settings.no_cache else self._once("cache", self._open_cache)
@@ -150,6 +163,14 @@ class Run:
             self.emit(events.Ended(state, time.monotonic() - self._began))
             if self._record:
                 self._record.close()
+
+    def _rewrite(self, image: str) -> str:
+        from taskberth.sources.image_names import ImageNames
+
+        name = self._once("names", lambda: ImageNames(self.settings)).rewritten(image)
+        if name != image and self.settings.runtime != "host":
+            self.emit(events.Notice("note", f"the image {image} is {name} here"))
+        return name
 
     def _open_cache(self) -> "RunCache | None":
         from taskberth.cache.run_cache import RunCache

@@ -184,9 +184,10 @@ class WdlCall:
 
     def _copies_inputs(self) -> bool:
         listed = self._cfg.get_list("file_io", "copy_input_files_for")
-        return (
-            self._cfg.get_bool("file_io", "copy_input_files") or self._evaluated.task.name in listed
-        )
+        name = self._evaluated.task.name
+        if self.wdl_run.run.settings.for_task(name).writable_inputs:
+            return True
+        return self._cfg.get_bool("file_io", "copy_input_files") or name in listed
 
     def _stage_inputs(self) -> None:
         self._container.stage_inputs(self._evaluated.logger, self._copies_inputs())

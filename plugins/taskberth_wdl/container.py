@@ -40,12 +40,15 @@ class TaskberthContainer(TaskContainer):
         super().add_paths(sorted(host_paths))
 
     def process_runtime(self, logger: logging.Logger, runtime_eval: dict[str, Value.Base]) -> None:
-        from taskberth_wdl.runtime_section import OUR_KEYS
+        from taskberth_wdl.runtime_section import CODES_ALIAS, OUR_KEYS
 
         self.runtime_section = runtime_eval
-        super().process_runtime(
-            logger, {k: v for k, v in runtime_eval.items() if k not in OUR_KEYS}
-        )
+        theirs = {k: v for k, v in runtime_eval.items() if k not in OUR_KEYS}
+        if codes := runtime_eval.get(CODES_ALIAS):
+            if isinstance(codes, Value.Boolean):
+                codes = Value.String("*") if codes.value else Value.Int(0)
+            theirs.setdefault("returnCodes", codes)
+        super().process_runtime(logger, theirs)
         # miniwdl warns of each key that is not among these.
         self.runtime_values.update({k: str(v) for k, v in runtime_eval.items() if k in OUR_KEYS})
         self.runtime_values["cpu"] = 1  # until a profile is reserved

@@ -1,11 +1,10 @@
 """WDL under `taskberth run` and `taskberth check`. miniwdl is loaded only for a WDL file."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from taskberth.plugin_api import Settings, TaskRequest
+    from taskberth.plugin_api import Settings, Survey
 
 
 class WdlEngine:
@@ -15,7 +14,6 @@ class WdlEngine:
         add = parser.add_argument_group("WDL, as in miniwdl").add_argument
         add("--task", metavar="NAME", help="take this task, and not the workflow")
         add("-p", "--path", metavar="DIR", action="append", help="look here for imports")
-        add("--no-quant-check", action="store_true", help="relax the checks of optional types")
         add("--empty", metavar="NAME", action="append", help="set an input to '' or []")
         add("--none", metavar="NAME", action="append", help="set an optional input to None")
         if running:
@@ -23,10 +21,10 @@ class WdlEngine:
             add("--as-me", action="store_true", help="run tasks as you, not as the image's user")
             add("--cfg", metavar="FILE", help="a miniwdl configuration file")
 
-    def requests(self, arguments: Namespace, settings: "Settings") -> "Sequence[TaskRequest]":
-        from taskberth_wdl.loading import check_requests
+    def survey(self, arguments: Namespace, settings: "Settings") -> "Survey":
+        from taskberth_wdl.checking import survey
 
-        return check_requests(arguments, settings)
+        return survey(arguments, settings)
 
     def run(self, arguments: Namespace, settings: "Settings") -> int:
         from taskberth_wdl.running import run_workflow

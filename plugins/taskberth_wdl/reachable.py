@@ -8,7 +8,7 @@ from WDL import Env, Error, Expr, StdLib, Tree, Value
 from taskberth.plugin_api import Certainty, Finding, TaskRequest, rules
 from taskberth_wdl.miniwdl_private import Values, runtime_overrides
 from taskberth_wdl.runtime_section import Section, place_of
-from taskberth_wdl.syntax import identifiers
+from taskberth_wdl.syntax import holds_paths, identifiers
 
 
 def task_requests(
@@ -40,9 +40,28 @@ def task_requests(
                 certainty="conditional" if len(sections) > len(scatters) else certainty,
                 profiles=reading.profiles,
                 findings=findings,
+                image=section.image(),
             )
         )
     return requests
+
+
+def named_paths(
+    target: Tree.Task | Tree.Workflow, inputs: Values
+) -> Iterator[tuple[Value.File | Value.Directory, bool]]:
+    """The files and folders known to go to a task, each with whether its call is sure to happen."""
+    for _, scope, sections in _calls(_Scope(target, inputs), [], []):
+        assert isinstance(scope.owner, Tree.Task)
+        for decl in (*(scope.owner.inputs or ()), *scope.owner.postinputs):
+            if holds_paths(decl.type) and (value := scope.declared(decl)):
+                yield from ((path, not sections) for path in paths_in(value))
+
+
+def paths_in(value: Value.Base) -> Iterator[Value.File | Value.Directory]:
+    if isinstance(value, Value.File | Value.Directory):
+        yield value
+    for child in value.children:
+        yield from paths_in(child)
 
 
 class _NoFiles(StdLib.Base):
@@ -65,32 +84,47 @@ class _Scope:
         self.owner, self.inputs, self._caller = owner, inputs, caller
         self._stdlib = _NoFiles(owner.effective_wdl_version)
         self._known: dict[str, Value.Base | None] = {}
+        self._callees: dict[str, _Scope] = {}
 
     def evaluate(self, expr: Expr.Base) -> Value.Base | None:
         env: Values = Env.Bindings()
         for ident in identifiers(expr):
-            decl = ident.referee
-            if not isinstance(decl, Tree.Decl) or (value := self._declared(decl)) is None:
+            if (value := self._referred(ident.referee, ident.name.split(".")[1:])) is None:
                 return None
-            env = env.bind(decl.name, value)
-            # miniwdl names a struct's members as if each were declared.
-            for member in ident.name.split(".")[1:]:
-                if not isinstance(value, Value.Struct):
-                    return None
-                value = value.value[member]
             env = env.bind(ident.name, value)
         try:
             return expr.eval(env, self._stdlib)
         except Error.RuntimeError:
             return None
 
-    def _declared(self, decl: Tree.Decl) -> Value.Base | None:
+    def callee(self, call: Tree.Call) -> "_Scope":
+        assert call.callee
+        if call.name not in self._callees:
+            inputs = self.inputs.enter_namespace(call.name)
+            self._callees[call.name] = _Scope(call.callee, inputs, (self, call))
+        return self._callees[call.name]
+
+    def _referred(self, node: object, members: list[str]) -> Value.Base | None:
+        """miniwdl names a struct's members, and a call's outputs, as if each were declared."""
+        value = None
+        if isinstance(node, Tree.Gather) and isinstance(node.section, Tree.Conditional):
+            if (happens := self.evaluate(node.section.expr)) is not None:
+                return self._referred(node.referee, members) if happens.value else Value.Null()
+        elif isinstance(node, Tree.Decl):
+            value = self.declared(node)
+        elif isinstance(node, Tree.Call) and isinstance(node.callee, Tree.Workflow):
+            # Pipelines keep their images and references in workflows that call nothing.
+            output, *members = members
+            for decl in node.callee.outputs or ():
+                if decl.name == output and decl.expr and not isinstance(node, Tree.CallTry):
+                    value = _coerced(self.callee(node).evaluate(decl.expr), decl)
+        for member in members:
+            value = value.value[member] if isinstance(value, Value.Struct) else None
+        return value
+
+    def declared(self, decl: Tree.Decl) -> Value.Base | None:
         if decl.name not in self._known:
-            value = self._given(decl)
-            try:
-                self._known[decl.name] = value and value.coerce(decl.type)
-            except (Error.RuntimeError, ValueError, FileNotFoundError):
-                self._known[decl.name] = None
+            self._known[decl.name] = _coerced(self._given(decl), decl)
         return self._known[decl.name]
 
     def _given(self, decl: Tree.Decl) -> Value.Base | None:
@@ -106,6 +140,13 @@ class _Scope:
         return Value.Null() if decl.type.optional else None
 
 
+def _coerced(value: Value.Base | None, decl: Tree.Decl) -> Value.Base | None:
+    try:
+        return value and value.coerce(decl.type)
+    except (Error.RuntimeError, ValueError, FileNotFoundError):
+        return None
+
+
 def _calls(
     scope: _Scope,
     names: list[str],
@@ -118,10 +159,8 @@ def _calls(
         return
     for node in scope.owner.body if body is None else body:
         if isinstance(node, Tree.Call):
-            assert node.callee
-            callee = _Scope(node.callee, scope.inputs.enter_namespace(node.name), (scope, node))
             optional = [node] if isinstance(node, Tree.CallTry) else []
-            yield from _calls(callee, [*names, node.name], [*sections, *optional])
+            yield from _calls(scope.callee(node), [*names, node.name], [*sections, *optional])
         elif isinstance(node, Tree.WorkflowSection):
             condition = scope.evaluate(node.expr) if isinstance(node, Tree.Conditional) else None
             inner = sections if condition and condition.value else [*sections, node]

@@ -19,8 +19,10 @@ from WDL.runtime.config import Loader
 
 from taskberth.plugin_api import PlainProgress, Settings, UsageError, printable, progress_for_stderr
 from taskberth_wdl import miniwdl_private, wdl_run
+from taskberth_wdl.checking import refuse_gaps
 from taskberth_wdl.hooks import BACKEND
-from taskberth_wdl.loading import load_document, load_inputs
+from taskberth_wdl.inputs import load_inputs
+from taskberth_wdl.loading import load_document
 from taskberth_wdl.miniwdl_private.shortcuts import skip_basename_warnings
 
 _FAILED, _CANCELLED = 2, 130
@@ -35,7 +37,8 @@ def run_workflow(arguments: Namespace, settings: Settings) -> int:
     cfg = _configuration(arguments)
     _set_up_logging(cfg, arguments.verbose)
     document = load_document(arguments, settings)
-    target, inputs = load_inputs(document, arguments, cfg, complete=True)
+    target, inputs, given = load_inputs(document, arguments, cfg, settings, running=True)
+    refuse_gaps(target, inputs, given, settings)
     listener = PlainProgress() if arguments.verbose else progress_for_stderr()
     wdl_run.chosen[cfg] = wdl_run.Chosen(settings, listener, arguments.env)
     run_dir = None

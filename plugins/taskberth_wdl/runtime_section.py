@@ -22,7 +22,16 @@ from taskberth_wdl.miniwdl_private import Evaluated
 
 TIMEOUT = "omicsTimeout"
 _ALIASES = {"gpuType": rules.TYPE, "gpuCount": rules.COUNT}
-OUR_KEYS = frozenset([*rules.FIELDS, *_ALIASES, rules.ORDER, TIMEOUT, "gpu"])
+CODES_ALIAS = "continueOnReturnCode"
+# They choose a cloud's machines and disks, which means nothing here.
+_OTHER_CLOUDS = (
+    *("awsBatchRetryAttempts", "backend", "bootDiskSizeGb", "cpuPlatform", "disk", "disks"),
+    *("maxCpu", "maxMemory", "noAddress", "nvidiaDriverVersion", "queueArn", "shortTask", "zones"),
+    *("cacheable", "mem", "runtime_minutes"),
+)
+OUR_KEYS = frozenset(
+    [*rules.FIELDS, *_ALIASES, rules.ORDER, TIMEOUT, "gpu", CODES_ALIAS, *_OTHER_CLOUDS]
+)
 
 # An expression's value, or None if only the run will tell.
 Evaluate = Callable[[Expr.Base], Value.Base | None]
@@ -66,6 +75,13 @@ class Section:
             return None, [
                 Finding("error", "timeout", self._task.name, self.place(TIMEOUT), problem, remedy)
             ]
+
+    def image(self) -> str | None:
+        key = next((key for key in ("container", "docker") if key in self.keys), None)
+        value = key and (self._overrides.get(key) or self._evaluate(self._task.runtime[key]))
+        if isinstance(value, Value.Array) and value.value:
+            value = value.value[0]
+        return value.value if isinstance(value, Value.String) else None
 
     def place(self, key: str = "") -> Place:
         return place_of(self._task.runtime.get(key, self._task))

@@ -68,7 +68,7 @@ def opened(
     if cfg in open_runs:  # a download, which miniwdl runs as if it were the outermost task
         yield
         return
-    miniwdl_private.install(_call_of, _submit)
+    miniwdl_private.install(_call_of, _submit, _localize)
     with as_miniwdl_errors(), contextlib.ExitStack() as cleanup:
         settings, listener, env = chosen.get(cfg) or _chosen_by_miniwdl(cfg, logger)
         run = Run(target.name, settings, listener, many_calls=isinstance(target, Tree.Workflow))
@@ -77,6 +77,7 @@ def opened(
         cleanup.callback(open_runs.pop, cfg)
         cleanup.enter_context(_cancelling_on_signal(run, logger))
         cleanup.callback(wdl_run.queue.close)
+        miniwdl_private.accept_schemes(cfg, run.uris.schemes)
         for warning in refuse_if_hopeless(
             task_requests(target, inputs, settings.local_types), run.machine
         ):
@@ -128,3 +129,10 @@ def _submit(cfg: Loader, name: str, job: Callable[[], Any]) -> "Future[Any] | No
     if not wdl_run or cfg["scheduler"].get_int("task_concurrency"):  # the user's own bound holds
         return None
     return wdl_run.queue.submit(name, job)
+
+
+def _localize(cfg: Loader, uri: str, directory: bool) -> str | None:
+    if not (wdl_run := open_runs.get(cfg)) or not wdl_run.run.uris.handles(uri):
+        return None
+    with as_miniwdl_errors():
+        return wdl_run.run.localize(uri.rstrip("/") if directory else uri, directory)

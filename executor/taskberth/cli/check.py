@@ -1,15 +1,21 @@
 """taskberth check"""
 
+import tempfile
 from argparse import ArgumentParser, Namespace
+from collections import Counter
+
+import msgspec
 
 from taskberth.capacity.location import within_parent_grant
 from taskberth.cli import options
 from taskberth.cli.output import print_json, print_table
-from taskberth.engines import engine_for, installed_engines
+from taskberth.engines import choose_engine, installed_engines
 from taskberth.machine.machine import Machine
-from taskberth.preflight import Landing, assess, unique
-from taskberth.profiles.findings import errors_in
+from taskberth.preflight import ImageUse, Landing, Survey, assess, assess_images, unique
+from taskberth.profiles.findings import Finding, Place, errors_in, report_lines
 from taskberth.runs.wording import printable
+from taskberth.settings import Settings
+from taskberth.sources.uris import bucket_of, mapping_lines
 from taskberth.units import counted
 
 
@@ -26,27 +32,58 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     settings = within_parent_grant(options.load_settings(arguments))
-    requests = engine_for(arguments.workflow, arguments.engines).requests(arguments, settings)
-    landings: list[Landing] = []
+    with tempfile.TemporaryDirectory(prefix="taskberth-") as scratch:
+        engine = choose_engine(arguments, unpack_in=scratch)
+        survey = (
+            engine.survey(arguments, settings)
+            if hasattr(engine, "survey")
+            else Survey(engine.requests(arguments, settings))
+        )  # type: ignore
     if arguments.healthomics:
-        findings = unique([finding for request in requests for finding in request.findings])
+        found = [finding for task in survey.tasks for finding in task.findings]
+        # AWS does not know the settings, and can read the URIs.
+        found += [gap for gap in survey.findings if gap.rule != "uri"]
+        report = _Report([], [], [], unique(found))
     else:
-        landings, findings = assess(requests, Machine(settings), sure=["always", "scattered"])
-    errors = len(errors_in(findings))
+        report = _on_this_machine(survey, settings)
     if arguments.json:
-        print_json({"landings": landings, "findings": findings})
+        print_json(report)
     else:
-        if landings:
-            rows = [(landing.call, landing.profile, landing.where) for landing in landings]
-            print_table(["call", "profile", "on this machine"], rows)
-            print()
-        for finding in findings:
-            print(printable(str(finding)))
-        warnings = sum(finding.severity == "warning" for finding in findings)
-        totals = (
-            counted(len(requests), "call"),
-            counted(errors, "error"),
-            counted(warnings, "warning"),
-        )
-        print(", ".join(totals))
-    return 1 if errors else 0
+        _print(report, len(survey.tasks))
+    return 1 if errors_in(report.findings) else 0
+
+
+class _Report(msgspec.Struct):
+    landings: list[Landing]
+    images: list[ImageUse]
+    downloads: list[str]
+    findings: list[Finding]
+
+
+def _on_this_machine(survey: Survey, settings: Settings) -> _Report:
+    landings, findings = assess(survey.tasks, Machine(settings), sure=["always", "scattered"])
+    images, about_images = assess_images(survey.tasks, settings)
+    downloads = sorted(set(survey.uris))
+    findings = [*dict.fromkeys(survey.findings), *findings, *about_images]
+    for bucket, count in Counter(map(bucket_of, downloads)).items():
+        problem = f"{counted(count, 'URI')} would be fetched, with your AWS credentials or none"
+        remedy = "To use a local copy instead, map it in the settings"
+        lines = tuple(mapping_lines(bucket))
+        findings.append(Finding("note", "uri", "", Place(bucket, 0), problem, remedy, lines))
+    return _Report(landings, images, downloads, findings)
+
+
+def _print(report: _Report, calls: int) -> None:
+    if report.landings:
+        rows = [(landing.call, landing.profile, landing.where) for landing in report.landings]
+        print_table(["call", "profile", "on this machine"], rows)
+        print()
+    if report.images:
+        rows = [(i.state, i.used, i.written * (i.written != i.used)) for i in report.images]
+        print_table(["state", "image", "in place of"], rows)
+        print()
+    totals = Counter(finding.severity for finding in report.findings)
+    for line in report_lines(report.findings):
+        print(printable(line))
+    errors, warnings = counted(totals["error"], "error"), counted(totals["warning"], "warning")
+    print("\n" * bool(report.findings) + f"{counted(calls, 'call')}, {errors}, {warnings}")

@@ -62,6 +62,7 @@ def read_env(items: Sequence[str]) -> dict[str, str]:
 
 
 def add_workflow(parser: ArgumentParser) -> None:
-    parser.add_argument("workflow", metavar="WORKFLOW", help="the workflow's file")
+    parser.add_argument("workflow", metavar="WORKFLOW", help="its main file, or a folder or zip")
+    parser.add_argument("--main", metavar="FILE", help="in a folder or zip, the file to run")
     parser.add_argument("inputs", metavar="NAME=VALUE", nargs="*", default=[], help="an input")
-    parser.add_argument("-i", "--input", dest="input_file", metavar="FILE", help="inputs, in JSON")
+    parser.add_argument("-i", "--input", dest="input_file", metavar="FILE", help="JSON or YAML")

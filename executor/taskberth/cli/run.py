@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from taskberth.cli import options
-from taskberth.engines import engine_for, installed_engines
+from taskberth.engines import choose_engine, installed_engines
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -21,5 +21,5 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     arguments.env = options.read_env(arguments.env)
-    engine = engine_for(arguments.workflow, arguments.engines)
-    return engine.run(arguments, options.load_settings(arguments))
+    settings = options.load_settings(arguments)
+    return choose_engine(arguments, unpack_in=arguments.dir or ".").run(arguments, settings)

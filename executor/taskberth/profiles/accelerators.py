@@ -32,7 +32,9 @@ ANY_GPU = "any"
 
 
 def members(gpu_type: str) -> tuple[str, ...]:
-    return BUNDLES.get(gpu_type, (gpu_type,))
+    """Of a bundle, or of an expanded search's comma list."""
+    names = (name.strip() for name in gpu_type.split(","))
+    return tuple(dict.fromkeys(each for name in names for each in BUNDLES.get(name, (name,))))
 
 
 def default_wait_minutes(gpu_type: str) -> int:

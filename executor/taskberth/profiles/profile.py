@@ -10,13 +10,14 @@ from taskberth.units import GIB, MIB_PER_GIB, counted, show_mib, whole_mib
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
-    gpu_type: str | None = None  # None for a CPU profile; "any" for any card
+    gpu_type: str | None = None  # None for a CPU profile; "any" for any card; may be a comma list
     gpu_count: int = 0
     cpus: int = 1
     memory_mib: int = MIB_PER_GIB
     limits_memory: bool = True  # False where the memory is only booked
     wait_seconds: float | None = None  # None waits without limit
     card_needs: CardNeeds | None = None
+    max_memory_mib: int | None = None  # omicsMaxMemory, which bounds retries
 
     @classmethod
     def listed(

@@ -4,7 +4,7 @@ The same code serves before a run, when some values are still unknown, and as ea
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,14 +13,16 @@ from taskberth.errors import did_you_mean
 from taskberth.profiles.accelerators import ANY_GPU, HEALTHOMICS_TYPES, default_wait_minutes
 from taskberth.profiles.findings import Finding, Place, Severity, errors_in
 from taskberth.profiles.profile import Profile
-from taskberth.units import MIB_PER_GIB, parse_bytes
+from taskberth.units import MIB_PER_GIB, parse_bytes, whole_mib
 
 ORDER = "omicsResourceFallbackOrder"
 TYPE, COUNT, WAIT = "acceleratorType", "acceleratorCount", "omicsResourceWaitTimeoutInMin"
 CPU, MEMORY = "cpu", "memory"
+MAX_CPU, MAX_MEMORY = "omicsMaxCpu", "omicsMaxMemory"  # of an expanded search
 
 MAX_PROFILES = 10
 AWS_MAX_CPUS, AWS_MAX_MEMORY_GIB, AWS_MAX_GPUS = 192, 1536, 4
+AWS_LONGEST_SEARCH_MINUTES = 10080
 
 # Each field's types, and how to say so.
 FIELDS: dict[str, tuple[tuple[type, ...], str]] = {
@@ -29,6 +31,8 @@ FIELDS: dict[str, tuple[tuple[type, ...], str]] = {
     CPU: ((int, float), "a number without quotes, such as 8"),
     MEMORY: ((str,), 'a string with a unit, such as "16 GiB"'),
     WAIT: ((int,), "a whole number of minutes without quotes, such as 45"),
+    MAX_CPU: ((int,), "a whole number without quotes, such as 16"),
+    MAX_MEMORY: ((str,), 'a string with a unit, such as "64 GiB"'),
 }
 _EXAMPLE = f'{{"{TYPE}": "nvidia-l4", "{COUNT}": 1}}'
 
@@ -97,8 +101,13 @@ class Rules:
         """A task with no fallback order. These follow WDL, where `cpu: "4"` is fine."""
         values = self._values([_coerced(field) for field in fields], strict=False)
         gpu_type, count = values.get(TYPE), values.get(COUNT)
-        if self._healthomics and gpu_type:
-            self._check_type(next(field for field in fields if field.name == TYPE))
+        given = {field.name: field for field in fields if field.value is not None}
+        if (is_search := _is_search(given)) and COUNT not in given:
+            self._add("search", place, f"an expanded search has no {COUNT}", "Give one")
+        if gpu_type and (self._healthomics or is_search):
+            self._check_types(given[TYPE])
+        if is_search and WAIT in values:
+            self._check_wait(given[WAIT], gpu_type, is_cpu=False)
         if gpu and isinstance(gpu.value, Unknown):
             self._all_known = False
         elif gpu and not isinstance(gpu.value, bool | None):
@@ -114,7 +123,9 @@ class Rules:
             values.get(WAIT),
         )
         self._check_aws_caps(place, profile)
-        return self._reading([profile])
+        if COUNT in given and isinstance(given[COUNT].value, Unknown):
+            return self._reading([])
+        return self._reading([self._bounded(place, profile, values) if COUNT in given else profile])
 
     def _reading(self, profiles: Sequence[Profile | None]) -> Reading:
         usable = self._all_known and not errors_in(self._findings)
@@ -137,7 +148,7 @@ class Rules:
         values = self._values([field for field in fields if field.name in FIELDS], strict=True)
         for field in fields:
             if field.name == TYPE and TYPE in values:
-                self._check_type(field)
+                self._check_types(field)
             elif field.name == WAIT and WAIT in values:
                 self._check_wait(field, values.get(TYPE), _is_cpu_profile(draft))
         if len(errors_in(self._findings)) > errors_before or len(values) < len(fields):
@@ -150,7 +161,23 @@ class Rules:
             values.get(WAIT),
         )
         self._check_aws_caps(draft.place, profile)
-        return profile
+        return self._bounded(draft.place, profile, values)
+
+    def _bounded(self, place: Place, profile: Profile, values: Mapping[str, Any]) -> Profile:
+        """Checks an expanded search's maximums. The task gets its minimums."""
+        for least, most in ((CPU, MAX_CPU), (MEMORY, MAX_MEMORY)):
+            if most in values and not profile.gpu_type:
+                remedy = f"Remove it, or give {TYPE} and a count of 1 or more"
+                self._add("search", place, f"{most} stands in a request for no GPU", remedy)
+            elif values.get(most, math.inf) < values.get(least, 0):
+                self._add("search", place, f"{most} is less than {least}", "Raise it")
+        if values.get(MAX_CPU, math.inf) < profile.cpus:  # as a default may be
+            profile = msgspec.structs.replace(profile, cpus=max(1, values[MAX_CPU]))
+        if MAX_MEMORY not in values:
+            return profile
+        most_mib = whole_mib(values[MAX_MEMORY])
+        memory_mib = max(MIB_PER_GIB, min(profile.memory_mib, most_mib))
+        return msgspec.structs.replace(profile, memory_mib=memory_mib, max_memory_mib=most_mib)
 
     def _check_keys(self, place: Place, fields: Sequence[Field]) -> None:
         names = [field.name for field in fields]
@@ -191,8 +218,17 @@ class Rules:
                     self._add("11", field.place, problem, f"Use {wanted}")
         return values
 
-    def _check_type(self, field: Field) -> None:
-        name = str(field.value)
+    def _check_types(self, field: Field) -> None:
+        names = [name.strip() for name in str(field.value).split(",")]
+        if len(names) > 1 and "" in names:
+            self._add("search", field.place, f"{TYPE} has an empty entry", "Remove the comma")
+            return
+        for name in dict.fromkeys(names):
+            self._check_type(field, name)
+            if names.count(name) > 1:
+                self._add("search", field.place, f"{name} is listed twice", "Keep one", "warning")
+
+    def _check_type(self, field: Field, name: str) -> None:
         if name in HEALTHOMICS_TYPES:
             return
         if name in self._local_types:
@@ -207,7 +243,7 @@ class Rules:
             self._add("7", field.place, problem, f"Use one of {', '.join(known)}")
 
     def _check_wait(self, field: Field, gpu_type: str | None, is_cpu: bool) -> None:
-        least = default_wait_minutes(gpu_type or "")
+        least, most = default_wait_minutes(gpu_type or ""), AWS_LONGEST_SEARCH_MINUTES
         if is_cpu:
             problem = "a CPU profile waits without limit, so its wait has no effect"
             self._add("8", field.place, problem, f"Remove {WAIT}", "warning")
@@ -215,6 +251,9 @@ class Rules:
             problem = f"a wait of {field.value} min is below HealthOmics' minimum of {least}"
             remedy = f"Use {least} or more there; here it holds as written"
             self._add("8", field.place, problem, remedy, "warning")
+        elif isinstance(field.value, int) and "," in (gpu_type or "") and field.value > most:
+            problem = f"HealthOmics searches for {most} min at most"
+            self._add("8", field.place, problem, "Here the wait holds as written", "warning")
 
     def _check_cpu_profiles(self, drafts: Sequence[Draft]) -> None:
         cpu_drafts = [draft for draft in drafts if _is_cpu_profile(draft)]
@@ -256,7 +295,7 @@ def _checked(name: str, value: Any, strict: bool) -> object:
     """Raises ValueError for a wrong type or a value out of range."""
     if type(value) not in FIELDS[name][0]:
         raise ValueError
-    if name == MEMORY:
+    if name in (MEMORY, MAX_MEMORY):
         return parse_bytes(value)
     if name != TYPE and not (strict and name == COUNT) <= value < 2**31:
         raise ValueError
@@ -265,15 +304,21 @@ def _checked(name: str, value: Any, strict: bool) -> object:
 
 def _coerced(field: Field) -> Field:
     value = field.value
-    if field.name == MEMORY and type(value) in (int, float):
+    if field.name in (MEMORY, MAX_MEMORY) and type(value) in (int, float):
         value = f"{value:.0f}"
-    elif field.name in (CPU, COUNT, WAIT) and isinstance(value, str):
+    elif field.name in (CPU, MAX_CPU, COUNT, WAIT) and isinstance(value, str):
         try:
             number = float(value)
             value = number if field.name == CPU else math.ceil(number)
         except (ValueError, OverflowError):
             pass  # left as text, and reported as the wrong type
     return msgspec.structs.replace(field, value=value)
+
+
+def _is_search(given: Mapping[str, Field]) -> bool:
+    has_list = TYPE in given and isinstance(types := given[TYPE].value, str) and "," in types
+    maximums = (given[name] for name in (MAX_CPU, MAX_MEMORY) if name in given)
+    return has_list or not all(map(_may_be_absent, maximums))
 
 
 def _may_be_absent(field: Field) -> bool:
@@ -284,4 +329,4 @@ def _is_cpu_profile(draft: Draft) -> bool:
     if not isinstance(draft.fields, Sequence):
         return False
     names = {field.name for field in draft.fields if field.value is not None}
-    return bool(names) and names <= {CPU, MEMORY, WAIT}
+    return bool(names) and names <= FIELDS.keys() - {TYPE, COUNT}

@@ -9,14 +9,14 @@ calls to the original.
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
-from WDL import Env, Expr, Tree, Value, _util
-from WDL.runtime import config, task, workflow
+from WDL import CLI, Env, Error, Expr, Tree, Value, _util
+from WDL.runtime import config, download, task, workflow
 from WDL.runtime._stdlib import TaskInputStdLib
-from WDL.runtime.cache import CallCacheAddPaths
+from WDL.runtime.cache import CallCache, CallCacheAddPaths
 from WDL.runtime.task_container import TaskContainer
 
 from taskberth_wdl.miniwdl_private.shortcuts import take_shortcuts
@@ -50,11 +50,18 @@ class Hooked(Protocol):
 
 
 Submit = Callable[[config.Loader, str, Callable[[], Any]], "Future[Any] | None"]
+Localize = Callable[[config.Loader, str, bool], str | None]
 
 
 @functools.cache
-def install(hooked: Callable[[TaskContainer], Hooked | None], submit: Submit) -> None:
-    """`submit` may take over a call from miniwdl's one pool, given the name of the call."""
+def install(
+    hooked: Callable[[TaskContainer], Hooked | None], submit: Submit, localize: Localize
+) -> None:
+    """`submit` may take over a call from miniwdl's one pool, given the name of the call.
+
+    `localize` may give the path for a URI, wherever miniwdl looks among its downloads.
+    """
+    get_download = CallCache.get_download
     eval_runtime, try_task = task._eval_task_runtime, task._try_task
     eval_outputs, submit_task = task._eval_task_outputs, workflow._ThreadPools.submit_task
 
@@ -99,6 +106,11 @@ def install(hooked: Callable[[TaskContainer], Hooked | None], submit: Submit) ->
                 return future
         return submit_task(pools, function, cfg, *args, **kwargs)  # type: ignore[no-untyped-call]
 
+    def find_download(cache: CallCache, uri: str, directory: bool = False, **options: Any) -> Any:
+        found = localize(cache._cfg, uri, directory or uri.endswith("/"))
+        return found or get_download(cache, uri, directory, **options)
+
+    CallCache.get_download = find_download  # type: ignore[method-assign, assignment]
     task._eval_task_runtime = note_runtime  # type: ignore[assignment]
     task._try_task = try_task_or_hit  # type: ignore[assignment]
     task._eval_task_outputs = outputs_or_hit  # type: ignore[assignment]
@@ -142,3 +154,26 @@ def _checkable_parts(order: Expr.Array) -> Iterator[Expr.Base]:
                 yield from (key, value) if isinstance(key, Expr.String) else (value,)
         else:
             yield profile
+
+
+@contextlib.contextmanager
+def inputs_file_holding(values: Values) -> Iterator[None]:
+    """So that miniwdl adds the command line's inputs to these, and prints no help."""
+    originals = CLI.runner_input_json_file, CLI.runner_input_help
+    CLI.runner_input_json_file, CLI.runner_input_help = lambda *_: values, lambda *_: None
+    try:
+        yield
+    finally:
+        CLI.runner_input_json_file, CLI.runner_input_help = originals
+
+
+def accept_schemes(cfg: config.Loader, schemes: Iterable[str]) -> None:
+    """Let miniwdl take these URIs for files and folders. `localize` must then find them."""
+
+    def unmapped(cfg: config.Loader, logger: logging.Logger, uri: str) -> NoReturn:
+        raise Error.InputError(f"{uri} is not mapped; add it to [uris] in taskberth's settings")
+
+    download._load(cfg)
+    for downloaders in cfg._downloaders:  # type: ignore[attr-defined]
+        for scheme in schemes:
+            downloaders.setdefault(scheme, unmapped)

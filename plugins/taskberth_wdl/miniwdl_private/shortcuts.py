@@ -5,12 +5,12 @@ import functools
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import lark
-from WDL import CLI, Env, StdLib, Value, _parser, values_from_json
+from WDL import StdLib, _parser
 from WDL.runtime import _io_helpers, config, task, task_container, workflow
 from WDL.runtime._stdlib import TaskInputStdLib
 
@@ -99,25 +99,3 @@ def cache_grammars(folder: Path) -> None:
             return self.setdefault(key, build())
 
     _parser._lark_cache = Parsers()
-
-
-@contextlib.contextmanager
-def inputs_file_read_as(given: dict[str, Any]) -> Iterator[None]:
-    """miniwdl would parse JSON with a YAML parser in pure Python, a hundred times slower."""
-    original = CLI.runner_input_json_file
-
-    def from_given(
-        available: Any, namespace: str, file: None, downloadable: Any, root: str
-    ) -> Env.Bindings[Value.Base]:
-        return Value.rewrite_env_paths(
-            values_from_json(given, available, namespace=namespace),
-            lambda path: CLI.validate_input_path(
-                path.value, isinstance(path, Value.Directory), downloadable, root
-            ),
-        )
-
-    CLI.runner_input_json_file = from_given
-    try:
-        yield
-    finally:
-        CLI.runner_input_json_file = original
