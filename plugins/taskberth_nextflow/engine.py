@@ -1,11 +1,10 @@
 """Nextflow under `taskberth run` and `taskberth check`."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from taskberth.plugin_api import Settings, TaskRequest
+    from taskberth.plugin_api import Settings, Survey
 
 
 class NextflowEngine:
@@ -17,7 +16,7 @@ class NextflowEngine:
             "--nextflow", metavar="OPTIONS", action="append", default=[], help=text
         )
 
-    def requests(self, arguments: Namespace, settings: "Settings") -> "Sequence[TaskRequest]":
+    def survey(self, arguments: Namespace, settings: "Settings") -> "Survey":
         from taskberth_nextflow import running
 
         return running.preview(arguments, settings)

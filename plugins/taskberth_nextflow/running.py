@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import msgspec
 
-from taskberth.plugin_api import Settings, TaskRequest, UsageError, user_folder
+from taskberth.plugin_api import Settings, Survey, UsageError, user_folder
 from taskberth_nextflow.choices import VERBOSE, Choices
 from taskberth_nextflow.config import config_text
 from taskberth_nextflow.messages import Begin
@@ -39,7 +39,7 @@ def become_nextflow(arguments: Namespace, settings: Settings) -> NoReturn:
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def preview(arguments: Namespace, settings: Settings) -> list[TaskRequest]:
+def preview(arguments: Namespace, settings: Settings) -> Survey:
     """Nextflow puts the workflow together, and runs no task."""
     with tempfile.TemporaryDirectory(prefix="taskberth-") as scratch:
         config, described = Path(scratch, "taskberth.config"), Path(scratch, "processes.json")
@@ -52,9 +52,9 @@ def preview(arguments: Namespace, settings: Settings) -> list[TaskRequest]:
         if subprocess.run(command, env={**os.environ, **env}, stdout=sys.stderr).returncode:
             raise UsageError(f"cannot check {arguments.workflow}; mend the error above")
         if not described.exists():  # no process has this executor
-            return []
+            return Survey([])
         processes = msgspec.json.decode(described.read_bytes(), type=Begin).processes
-    return task_requests(processes, settings.local_types, arguments.healthomics)
+    return Survey(task_requests(processes, settings.local_types, arguments.healthomics))
 
 
 def _nextflow() -> str:
