@@ -67,3 +67,11 @@ def private_docker(lab):
             return lab.docker
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def s3():
+    from tests.rig.s3 import s3_server  # boto3 takes a while to load
+
+    with s3_server() as server:
+        yield server

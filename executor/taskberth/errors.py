@@ -26,8 +26,11 @@ class LaunchError(TaskberthError):
 class SourceError(TaskberthError):
     """The file or folder at a URI cannot be had."""
 
-    def __init__(self, message: str, settings_lines: Iterable[str] = ()) -> None:
+    def __init__(
+        self, message: str, settings_lines: Iterable[str] = (), is_absent: bool = False
+    ) -> None:
         self.message, self.settings_lines = message, tuple(settings_lines)
+        self.is_absent = is_absent  # known not to exist, and not merely out of reach
         lines = "".join(f"\n    {line}" for line in self.settings_lines)
         super().__init__(f"{message}:{lines}" if lines else message)
 

@@ -62,6 +62,7 @@ class CwlCall:
         self._run, self._pending, self._tool = run, pending, pending.tool
         self._names, self._env = called, env
         self._on_host = run.settings.runtime == "host"
+        self._copies_inputs = bool(run.settings.for_task(called.task).writable_inputs)
         self._context = context = pending.context.copy()
         context.name, context.outdir = called.call, None
         context.use_container &= not self._on_host
@@ -99,7 +100,7 @@ class CwlCall:
         job.name = self._names.call
         if _CARDS not in self._declared_variables():
             job.environment.pop(_CARDS, None)
-        self._attempt = Attempt(job, self._context)
+        self._attempt = Attempt(job, self._context, self._copies_inputs)
         self._attempts.append(self._attempt)
         self._attempt.set_up()
 

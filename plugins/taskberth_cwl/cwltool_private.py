@@ -13,12 +13,14 @@ from typing import Any, cast
 import msgspec
 from cwl_utils import sandboxjs
 from cwltool import mutation, process
+from cwltool.builder import INPUT_OBJ_VOCAB
 from cwltool.context import RuntimeContext
 from cwltool.job import JobBase
 from cwltool.process import Process
 from schema_salad import schema
 from schema_salad.ref_resolver import Loader
 from schema_salad.utils import convert_to_dict
+from schema_salad.validate import validate_ex
 
 from taskberth_cwl import names
 
@@ -89,9 +91,13 @@ class _SharedEngine(sandboxjs.NodeJSEngine):
             return super().exec_js_process(*arguments, **options)
 
 
-def check_inputs(target: Process, inputs: Any, context: RuntimeContext) -> None:
-    """Raises WorkflowException if they do not fit."""
-    target._init_job(inputs, context)
+def check_types(target: Process, inputs: Any) -> None:
+    """The part of `_init_job` that reads no file. Raises ValidationException."""
+    declared = {process.shortname(each["id"]) for each in target.tool["inputs"]}
+    record = target.names.get_name("input_record_schema", None)
+    assert record
+    known = {name: value for name, value in inputs.items() if name in declared}
+    validate_ex(record, known, strict=False, vocab=INPUT_OBJ_VOCAB)
 
 
 def set_up(job: JobBase, context: RuntimeContext) -> None:

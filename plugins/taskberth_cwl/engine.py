@@ -1,11 +1,10 @@
 """CWL under `taskberth run` and `taskberth check`. cwltool is loaded only for a CWL file."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from taskberth.plugin_api import Settings, TaskRequest
+    from taskberth.plugin_api import Settings, Survey
 
 
 class CwlEngine:
@@ -16,10 +15,10 @@ class CwlEngine:
             text = "for CWL: allow spaces and other characters that a shell acts on in files' names"
             parser.add_argument("--relax-path-checks", action="store_true", help=text)
 
-    def requests(self, arguments: Namespace, settings: "Settings") -> "Sequence[TaskRequest]":
-        from taskberth_cwl.running import check_requests
+    def survey(self, arguments: Namespace, settings: "Settings") -> "Survey":
+        from taskberth_cwl.running import survey
 
-        return check_requests(arguments, settings)
+        return survey(arguments, settings)
 
     def run(self, arguments: Namespace, settings: "Settings") -> int:
         from taskberth_cwl.running import run_workflow

@@ -6,7 +6,7 @@ import os
 import queue
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from cwltool.workflow import Workflow
 
 from taskberth.plugin_api import (
     Cancelled,
+    Finding,
     Listener,
     Run,
     Settings,
@@ -31,8 +32,8 @@ from taskberth_cwl import log
 from taskberth_cwl.calls import CwlCall, JobFailed, Names, NoContainer
 from taskberth_cwl.documents import Document
 from taskberth_cwl.reachable import name_of, task_requests
+from taskberth_cwl.remote_files import RemoteFiles
 from taskberth_cwl.tool import PendingJob
-from taskberth_cwl.web_files import WebFiles, urls_in
 
 _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
@@ -41,6 +42,7 @@ class Options(NamedTuple):
     settings: Settings
     listener: Listener
     env: Mapping[str, str] = {}  # for every job
+    gaps: Sequence[Finding] = ()  # in the inputs
     most_jobs: int = 0  # at once; 0 leaves that to the ledger
 
 
@@ -83,6 +85,8 @@ class TaskberthExecutor(JobExecutor):
         except BaseException as error:
             if context.rm_tmpdir and not signals:
                 cleanIntermediate(self.output_dirs)
+            if isinstance(error, Cancelled) and signals:  # during a download
+                raise SystemExit(128 + signals[0]) from None
             if isinstance(error, TaskberthError):
                 logger.error("%s", error)
                 raise SystemExit(1) from None
@@ -114,12 +118,17 @@ class TaskberthExecutor(JobExecutor):
         run = Run(name_of(process), settings, listener, many_calls=isinstance(process, Workflow))
         with _cancelling_on_signal(run, signals):
             try:
-                requests = task_requests(process, settings.local_types)
-                for warning in refuse_if_hopeless(requests, run.machine):
+                requests = task_requests(process, inputs, settings.local_types)
+                for warning in refuse_if_hopeless(requests, run.machine, self._options.gaps):
                     run.warn(warning.unlabelled)
+                remote = RemoteFiles(run, context.create_tmpdir)
+                remote.fetch(inputs, from_the_web=False)
+                context.path_mapper = remote.mapper_class()
+                context.make_fs_access = remote.access_class()
                 jobs = process.job(inputs, self.output_callback, context)
-                stepper = _Stepper(run, self._options, context, logger)
+                stepper = _Stepper(run, self._options, context, logger, remote)
                 stepper.step_through(jobs, lambda: self.final_status not in ([], ["success"]))
+                remote.point_at_copies(self.final_output)
             finally:
                 run.close("succeeded" if self.final_status == ["success"] else "failed")
 
@@ -137,12 +146,15 @@ class _Stepper:
     """
 
     def __init__(
-        self, run: Run, options: Options, context: RuntimeContext, logger: logging.Logger
+        self,
+        run: Run,
+        options: Options,
+        context: RuntimeContext,
+        logger: logging.Logger,
+        remote: RemoteFiles,
     ) -> None:
         self._run, self._env, self._context = run, options.env, context
-        self._logger = logger
-        self._web_files = WebFiles(context.create_tmpdir, run.check_cancel)
-        self._mapper_class = self._web_files.mapper_class()
+        self._logger, self._remote = logger, remote
         assert context.workflow_eval_lock
         self._lock = context.workflow_eval_lock
         self._threads = TaskQueue(run.machine.limits.cpus, at_most=options.most_jobs)
@@ -190,13 +202,11 @@ class _Stepper:
 
     def _submit(self, pending: PendingJob) -> None:
         called = self._name(pending)
-        pending.context.path_mapper, urls = self._mapper_class, urls_in(pending.inputs)
 
         def work() -> Document:
             try:
                 self._run.check_cancel()
-                for url in urls:
-                    self._web_files.path_of(url)
+                self._remote.fetch(pending.inputs)
                 call = CwlCall(self._run, pending, called, self._env)
                 return call.run(self._threads.queued_seconds())
             except Exception:

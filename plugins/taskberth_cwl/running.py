@@ -6,76 +6,90 @@ import itertools
 import logging
 import os
 import sys
-import tempfile
 import time
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cwltool.argparser import arg_parser
 from cwltool.context import RuntimeContext
 from cwltool.executors import JobExecutor
 from cwltool.process import Process, shortname
+from schema_salad.exceptions import ValidationException
 
 from taskberth.plugin_api import (
+    Inputs,
+    Machine,
     PlainProgress,
     Settings,
+    Survey,
     TaskberthError,
-    TaskRequest,
     UsageError,
+    errors_in,
     printable,
     progress_for_stderr,
+    refuse_if_hopeless,
 )
 from taskberth_cwl import names
-from taskberth_cwl.assignments import read_assignments
-from taskberth_cwl.cwltool_private import check_inputs
+from taskberth_cwl.cwltool_private import check_types
 from taskberth_cwl.documents import requirement
+from taskberth_cwl.inputs import complete_inputs
 from taskberth_cwl.invocation import invoke_cwltool
 from taskberth_cwl.job_executor import Options, TaskberthExecutor
 from taskberth_cwl.reachable import name_of, task_requests
 
 _Result = tuple[Any, str]  # the output object, and cwltool's word for how it ended
-_Action = Callable[[Process, Any, RuntimeContext], _Result]
+_Action = Callable[[Process, Inputs, RuntimeContext], _Result]
 
 
 def run_workflow(arguments: Namespace, settings: Settings) -> int:
     """The exit code is cwltool's."""
 
-    def run(target: Process, inputs: Any, context: RuntimeContext) -> _Result:
+    def run(target: Process, given: Inputs, context: RuntimeContext) -> _Result:
+        if errors_in(given.findings):  # told with all else that is wrong
+            requests = task_requests(target, given.values, settings.local_types)
+            refuse_if_hopeless(requests, Machine(settings), given.findings)
         folder = _make_run_folder(arguments.dir, name_of(target))
         # Beside the outputs, so that those are renamed into place and not copied.
         context.tmpdir_prefix = context.tmp_outdir_prefix = f"{folder}/work-"
         context.outdir = f"{folder}/out"
         listener = PlainProgress() if arguments.verbose else progress_for_stderr()
-        executor = TaskberthExecutor(Options(settings, listener, arguments.env))
+        executor = TaskberthExecutor(Options(settings, listener, arguments.env, given.findings))
         try:
-            return executor(target, inputs, context)
+            return executor(target, given.values, context)
         finally:
             if folder != os.path.abspath(arguments.dir or "."):
                 with contextlib.suppress(OSError):  # unless it holds something
                     os.rmdir(folder)
 
-    return _load_and(run, arguments, arguments.verbose)
+    return _load_and(run, arguments, settings, running=True)
 
 
-def check_requests(arguments: Namespace, settings: Settings) -> Sequence[TaskRequest]:
-    requests: list[TaskRequest] = []
+def survey(arguments: Namespace, settings: Settings) -> Survey:
+    surveys = []
 
-    def check(target: Process, inputs: Any, context: RuntimeContext) -> _Result:
-        if arguments.input_file or arguments.inputs:
-            with tempfile.TemporaryDirectory() as scratch:
-                context.toplevel, context.tmpdir_prefix = True, f"{scratch}/"
-                context.outdir = scratch
-                check_inputs(target, inputs, context)
-        requests.extend(task_requests(target, settings.local_types, arguments.healthomics))
+    def check(target: Process, given: Inputs, context: RuntimeContext) -> _Result:
+        if all(finding.severity == "warning" for finding in given.findings):
+            _check_types(target, given)
+        tasks = task_requests(target, given.values, settings.local_types, arguments.healthomics)
+        surveys.append(Survey(tasks, given.findings, given.uris))
         return None, "success"
 
-    if _load_and(check, arguments, verbose=False):
+    if _load_and(check, arguments, settings, running=False):
         raise UsageError(f"cannot check {arguments.workflow}; mend the error above")
-    return requests
+    return surveys[0]
 
 
-def _load_and(action: _Action, arguments: Namespace, verbose: bool) -> int:
+def _check_types(target: Process, given: Inputs) -> None:
+    try:
+        check_types(target, given.values)
+    except ValidationException as error:
+        given.note_gap(" ".join(str(error).split()), "Correct its value")
+
+
+def _load_and(action: _Action, arguments: Namespace, settings: Settings, running: bool) -> int:
+    verbose = running and arguments.verbose
     if arguments.input_file not in (None, "-") and not os.path.isfile(arguments.input_file):
         raise UsageError(f"there is no file {arguments.input_file}; check the path after -i")
     flags = arg_parser().parse_args([] if verbose else ["--quiet"])
@@ -85,19 +99,21 @@ def _load_and(action: _Action, arguments: Namespace, verbose: bool) -> int:
     if arguments.input_file not in (None, "-"):
         flags.job_order = [os.path.abspath(arguments.input_file)]
     stdin = sys.stdin if arguments.input_file == "-" else io.StringIO("{}")
-    executor = _WithAssignments(action, arguments.inputs)
+    executor = _WithInputs(
+        action, partial(complete_inputs, arguments=arguments, settings=settings, running=running)
+    )
     code = invoke_cwltool(flags, executor, _ToStderr(), stdin)
     if executor.error:
         raise executor.error
     return code
 
 
-class _WithAssignments(JobExecutor):
-    """NAME=VALUE can be read only once cwltool has loaded the document."""
+class _WithInputs(JobExecutor):
+    """The inputs can be completed only once cwltool has loaded the document."""
 
-    def __init__(self, action: _Action, assignments: Sequence[str]) -> None:
+    def __init__(self, action: _Action, complete: Callable[[Process, Any], Inputs]) -> None:
         super().__init__()
-        self._action, self._assignments = action, assignments
+        self._action, self._complete = action, complete
         self.error: TaskberthError | None = None  # cwltool would call it unhandled
 
     def run_jobs(self, *arguments: Any, **options: Any) -> None:
@@ -111,11 +127,11 @@ class _WithAssignments(JobExecutor):
         logger: logging.Logger | None = None,
     ) -> _Result:
         try:
-            assigned = read_assignments(self._assignments, process)
+            given = self._complete(process, job_order_object)
             if runtime_context.secret_store:
                 secrets = requirement(process, names.SECRETS).get("secrets", ())
-                runtime_context.secret_store.store(list(map(shortname, secrets)), assigned)
-            return self._action(process, {**job_order_object, **assigned}, runtime_context)
+                runtime_context.secret_store.store(list(map(shortname, secrets)), given.values)
+            return self._action(process, given, runtime_context)
         except TaskberthError as error:
             self.error = error
             raise SystemExit from None

@@ -14,7 +14,7 @@ from typing import Any
 from cwltool.context import RuntimeContext
 from cwltool.errors import WorkflowException
 from cwltool.job import ContainerCommandLineJob, JobBase, relink_initialworkdir
-from cwltool.pathmapper import MapperEnt
+from cwltool.pathmapper import MapperEnt, PathMapper
 from cwltool.process import stage_files
 
 from taskberth.plugin_api import Capture, Launch, Mount
@@ -26,8 +26,8 @@ _STDERR_BYTES_SHOWN, _STDERR_LINES_SHOWN = 4096, 10
 
 
 class Attempt:
-    def __init__(self, job: JobBase, context: RuntimeContext) -> None:
-        self.job, self._context = job, context
+    def __init__(self, job: JobBase, context: RuntimeContext, copies_inputs: bool) -> None:
+        self.job, self._context, self._copies_inputs = job, context, copies_inputs
         self._mounts: list[Mount] = []
         self._secret_files: list[str] = []
         assert job.stagedir
@@ -93,6 +93,8 @@ class Attempt:
                 raise WorkflowException(
                     f"it puts a file at {entry.target}, outside its folder. Run it in a container"
                 )
+        if self._copies_inputs:
+            self._copy_inputs(self._stagedir)
         stage_files(job.pathmapper, ignore_writable=True, secret_store=secrets)
         stage_files(job.generatemapper, ignore_writable=job.inplace_update, secret_store=secrets)
         self._relink()
@@ -158,6 +160,10 @@ class Attempt:
         options: list[str] = []
         prefix, secrets = f"{self._stagedir}/", self._context.secret_store
         anywhere = bool(job.get_requirement("DockerRequirement")[1])
+        copied = []
+        if self._copies_inputs:
+            self._copy_inputs(copies := f"{self._stagedir}/inputs")
+            copied = [Mount(os.path.realpath(copies), job.builder.stagedir, writable=True)]
         job.add_volumes(job.pathmapper, options, prefix, secrets, any_path_okay=True)
         job.add_volumes(job.generatemapper, options, prefix, secrets, any_path_okay=anywhere)
         mounts = list(dict.fromkeys(map(_mount_from_option, options)))
@@ -172,8 +178,22 @@ class Attempt:
         return [
             Mount(os.path.realpath(job.outdir), str(job.builder.outdir), writable=True),
             Mount(os.path.realpath(job.tmpdir), job.CONTAINER_TMPDIR, writable=True),
+            *copied,
             *mounts,
         ]
+
+    def _copy_inputs(self, into: str) -> None:
+        """Into folders that the job may change too, as it must to move or index a file."""
+        mapper, top = self.job.pathmapper, self.job.builder.stagedir
+        copies = PathMapper([], "", into)
+        for key, entry in mapper.items():
+            is_real = entry.type in ("File", "Directory") and not entry.resolved.startswith("_:")
+            if entry.staged and is_real and entry.target.startswith(f"{top}/"):
+                target = into + entry.target.removeprefix(top)
+                copies.update(key, entry.resolved, target, f"Writable{entry.type}", stage=True)
+                mapper.update(key, entry.resolved, entry.target, entry.type, stage=False)
+        os.makedirs(into, exist_ok=True)
+        stage_files(copies, symlink=False)
 
     def _relink(self) -> None:
         job = self.job

@@ -74,7 +74,8 @@ class ProcessMaker:
     def __init__(self) -> None:
         self._enclosing: list[object] = []
 
-    def __call__(self, document: CommentedMap, context: LoadingContext) -> Process:
+    def __call__(self, toolpath_object: CommentedMap, loadingContext: LoadingContext) -> Process:
+        document, context = toolpath_object, loadingContext
         if not isinstance(document, dict):
             return default_make_tool(document, context)
         if document.get("class") == "CommandLineTool":

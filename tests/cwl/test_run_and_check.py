@@ -47,7 +47,7 @@ def test_run_takes_a_file_of_inputs_and_assignments_over_it(lab):
     [
         (["wrod=a"], "did you mean word"),
         (["data=absent"], "there is no file absent"),
-        (["word=a", "numbers=1"], "Missing required input parameter 'data'"),
+        (["word=a", "numbers=1"], "the input data is missing"),
         (["-i", "job.cwl.broken"], "job.cwl.broken"),
     ],
     ids=["name", "file", "missing", "syntax"],

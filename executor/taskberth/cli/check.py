@@ -34,11 +34,7 @@ def main(arguments: Namespace) -> int:
     settings = within_parent_grant(options.load_settings(arguments))
     with tempfile.TemporaryDirectory(prefix="taskberth-") as scratch:
         engine = choose_engine(arguments, unpack_in=scratch)
-        survey = (
-            engine.survey(arguments, settings)
-            if hasattr(engine, "survey")
-            else Survey(engine.requests(arguments, settings))
-        )  # type: ignore
+        survey = engine.survey(arguments, settings)
     if arguments.healthomics:
         found = [finding for task in survey.tasks for finding in task.findings]
         # AWS does not know the settings, and can read the URIs.

@@ -55,7 +55,7 @@ class Downloads:
                 "Mend that, or set download_dir"
             ) from None
         kind = {None: "object or folder", True: "folder", False: "object"}[folder]
-        raise SourceError(f"there is no {kind} {uri}. Check its name")
+        raise SourceError(f"there is no {kind} {uri}. Check its name", is_absent=True)
 
     def _fetch(self, uri: str, objects: Sequence[S3Object]) -> list[Path]:
         paths = [self._place("objects", each, each.key) for each in objects]

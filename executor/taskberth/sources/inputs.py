@@ -27,14 +27,23 @@ class Parameter(NamedTuple):
 class Inputs:
     """`values` are by name without the workflow's. The engine notes each gap that it finds."""
 
-    def __init__(self, entry: str, file: str | None, workflow: str, settings: Settings) -> None:
+    def __init__(
+        self,
+        entry: str,
+        file: str | None,
+        workflow: str,
+        settings: Settings,
+        given: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`given` is what the file holds, from an engine that has its own way to read it."""
         self._settings, self._prefix = settings, f"{workflow}."
         self._entry, self._uris = Path(entry), Uris(settings)
         self._place = Place(file if file and not file.lstrip().startswith("{") else entry, 0)
         self.findings: list[Finding] = []
         self.uris: list[str] = []  # that would be downloaded
         self._noted: set[str] = set()
-        given = read_object(file, "the inputs") if file else {}
+        if given is None:
+            given = read_object(file, "the inputs") if file else {}
         if given and all(map(_describes_a_parameter, given.values())):
             raise UsageError(
                 f"{file} is a parameter template, which describes inputs and gives no values. "
@@ -54,11 +63,13 @@ class Inputs:
             if "." not in name if declared is None else name in declared:
                 self.values.setdefault(name, self._filled(defaults[key]))
 
-    def note_unknown(self, name: str, declared: Collection[str]) -> None:
+    def note_unknown(
+        self, name: str, declared: Collection[str], severity: Severity = "error"
+    ) -> None:
         """Passes over a name that the parameter template has, as AWS's launchers add those."""
         if name not in self._template():
             problem = f"the workflow has no input {name}{did_you_mean(name, declared)}"
-            self.note_gap(problem, "Correct its name, or remove it")
+            self.note_gap(problem, "Correct its name, or remove it", severity)
 
     def note_missing(self, names: Collection[str], matters: bool = True) -> None:
         """They do not matter to a check that is given no inputs file."""
@@ -92,8 +103,8 @@ class Inputs:
                 Finding(severity, "uri", "", self._place, problem, remedy, error.settings_lines)
             )
 
-    def note_gap(self, problem: str, remedy: str) -> None:
-        self.findings.append(Finding("error", "input", "", self._place, problem, remedy))
+    def note_gap(self, problem: str, remedy: str, severity: Severity = "error") -> None:
+        self.findings.append(Finding(severity, "input", "", self._place, problem, remedy))
 
     def _filled(self, value: Any, depth: int = 0) -> Any:
         if depth > _DEEPEST:

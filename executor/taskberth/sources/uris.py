@@ -58,9 +58,8 @@ class Uris:
         if (path := self.mapped(uri)) is not None:
             if not {None: os.path.exists, True: os.path.isdir, False: os.path.isfile}[folder](path):
                 kind = {None: "nothing", True: "no folder", False: "no file"}[folder]
-                raise SourceError(
-                    f"{uri} is mapped to {path}, but {kind} is there. Copy it there, or mend [uris]"
-                )
+                problem = f"{uri} is mapped to {path}, but {kind} is there"
+                raise SourceError(f"{problem}. Copy it there, or mend [uris]", is_absent=True)
         elif names := unfilled(filled(uri, self._settings.placeholders)):
             lines = ["[placeholders]", *(f'{quoted(name)} = "..."' for name in names)]
             raise SourceError(f"{uri} has a placeholder. Give its value in the settings", lines)

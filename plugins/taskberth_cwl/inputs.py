@@ -1,0 +1,104 @@
+"""A process's inputs, from its job file, the settings and NAME=VALUE, with every gap."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from cwltool.process import Process, shortname
+from schema_salad.ref_resolver import file_uri
+
+from taskberth.plugin_api import Inputs, Settings, UsageError, did_you_mean, is_uri
+from taskberth_cwl.documents import Document, files_in, local_path
+from taskberth_cwl.reachable import is_optional, name_of
+
+
+def complete_inputs(
+    target: Process, loaded: Document, arguments: Namespace, settings: Settings, running: bool
+) -> Inputs:
+    """`loaded` is the job file as cwltool has read it, with the document's defaults."""
+    declared = {shortname(each["id"]): each for each in target.tool["inputs"]}
+    types = {name: each["type"] for name, each in declared.items()}
+    defaults = {name: each["default"] for name, each in declared.items() if "default" in each}
+    written = {name: value for name, value in loaded.items() if name not in defaults} | {
+        name: loaded[name] for name in defaults if loaded.get(name) is not defaults[name]
+    }
+    given = Inputs(arguments.workflow, arguments.input_file, name_of(target), settings, written)
+    values = given.values
+    values |= _read_assignments(arguments.inputs, types)
+    given.add_defaults(declared)
+    for name in values:
+        if name in declared:
+            values[name] = _with_files(values[name], types[name])
+        elif name.isidentifier():  # CWL allows other keys, and has some of its own
+            given.note_unknown(name, declared, "warning")
+    values |= {name: value for name, value in defaults.items() if name not in values}
+    absent = [n for n in declared if values.get(n) is None and not is_optional(declared[n])]
+    given.note_missing(absent, running or bool(arguments.input_file))
+    for name in declared:
+        _check_files(name, values.get(name), given)
+    return given
+
+
+def _with_files(value: Any, kind: Any) -> Any:
+    """A URI or an absolute path may stand for a File or Directory, as it does in WDL."""
+    if isinstance(kind, list) and len([each for each in kind if each != "null"]) > 1:
+        return value
+    kind = _without_null(kind)
+    if isinstance(value, list) and isinstance(kind, Mapping) and kind["type"] == "array":
+        return [_with_files(item, kind["items"]) for item in value]
+    if kind not in ("File", "Directory") or not isinstance(value, str):
+        return value
+    location = file_uri(value) if os.path.isabs(value) else value
+    return {"class": kind, "location": location} if is_uri(location) else value
+
+
+def _check_files(name: str, value: Any, given: Inputs) -> None:
+    for file in files_in(value):
+        location, is_folder = str(file.get("location", "")), file["class"] == "Directory"
+        if location.startswith("file://"):
+            if not os.path.exists(path := local_path(location)):
+                given.note_gap(f"the input {name}: there is nothing at {path}", "Check the path")
+        elif is_uri(location):
+            given.note_uri(unquote(location), is_folder)
+
+
+def _read_assignments(words: Sequence[str], types: Document) -> Document:
+    """Repeating a name adds to its array."""
+    values: Document = {}
+    for name, equals, text in (word.partition("=") for word in words):
+        if not equals:
+            raise UsageError(f"{name} is not NAME=VALUE; a file of inputs goes after -i")
+        if name not in types:
+            known = ", ".join(types) or "none"
+            raise UsageError(f"there is no input {name}{did_you_mean(name, types)}; it has {known}")
+        kind = _without_null(types[name])
+        if isinstance(kind, Mapping) and kind["type"] == "array":
+            values.setdefault(name, []).append(_value(name, text, _without_null(kind["items"])))
+        else:
+            values[name] = _value(name, text, kind)
+    return values
+
+
+def _without_null(kind: Any) -> Any:
+    """Of a union, the first type that is not null."""
+    return next((k for k in kind if k != "null"), "null") if isinstance(kind, list) else kind
+
+
+def _value(name: str, text: str, kind: Any) -> Any:
+    if kind in ("File", "Directory"):
+        if "://" in text:
+            return {"class": kind, "location": text}
+        if not (os.path.isfile if kind == "File" else os.path.isdir)(text):
+            raise UsageError(f"{name}: there is no {kind.lower()} {text}; check the path")
+        return {"class": kind, "location": file_uri(os.path.abspath(text))}
+    if kind == "string":
+        return text
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text  # a symbol of an enum, or a mistake that cwltool will name
+    is_enum = isinstance(kind, Mapping) and kind["type"] == "enum"
+    return text if is_enum else value

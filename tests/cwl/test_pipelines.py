@@ -1,0 +1,132 @@
+"""The habits of CWL pipelines written for HealthOmics, met from a settings file alone."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.cwl.running import (
+    IMAGE,
+    cache_calls,
+    failure,
+    file,
+    outputs,
+    said,
+    save,
+    start,
+    step,
+    text,
+    tool,
+    workflow,
+)
+
+ECR = "111122223333.dkr.ecr.us-east-1.amazonaws.com/"
+ALIGN = tool(
+    'mv "$1" "$1.moved"; cat "$1.moved" "$1.fai"; echo $TASKBERTH_TASK_CPUS',
+    "$(inputs.ref.path)",
+    image="$(inputs.image)",
+    requirements={"ResourceRequirement": {"coresMin": "$(inputs.cores)"}},
+    inputs={
+        "ref": {"type": "File", "secondaryFiles": [".fai", ".alt?"]},
+        "image": "string",
+        "cores": "int",
+    },
+)
+PIPELINE = workflow(
+    {
+        "align": step(
+            ALIGN,
+            ref="ref",
+            registry="registry",
+            image={"valueFrom": "$(inputs.registry + 'align:4')"},
+            cores={"valueFrom": "$(480)"},
+        )
+    },
+    outputs={"said": "align/said", "ref": "ref"},
+    inputs={
+        "ref": {"type": "File", "secondaryFiles": [".fai", ".alt?"]},
+        "registry": "string",
+        "note": "string?",
+    },
+    requirements={"InlineJavascriptRequirement": {}, "StepInputExpressionRequirement": {}},
+)
+SETTINGS = f"""
+    [placeholders]
+    region = "eu"
+    [inputs]
+    registry = "{ECR}"
+    [images]
+    "*.amazonaws.com/align:*" = "{IMAGE}"
+    [uris]
+    "s3://refs-eu/" = "data"
+    [tasks.align]
+    cpus = 1
+    writable_inputs = true
+"""
+
+
+@pytest.fixture
+def bundle(lab, node):
+    lab.write("data/a b.fa", "ACGT\n")
+    lab.write("data/a b.fa.fai", "index\n")
+    save(lab, PIPELINE, "src/main.cwl")
+    return shutil.make_archive(lab.work / "pipe", "zip", lab.work / "src")
+
+
+@pytest.mark.parametrize("runtime", ["docker", "host"])
+def test_a_bundle_runs_unedited(lab, docker, bundle, runtime):
+    lab.write("inputs.json", json.dumps({"main.ref": "s3://refs-{{region}}/a b.fa"}))
+    flags = "--config", lab.write("lab.toml", SETTINGS), "--runtime", runtime, "--relax-path-checks"
+    result = outputs(lab.start("taskberth", "run", bundle, "-i", "inputs.json", *flags))
+    assert text(result["said"]).split() == ["ACGT", "index", "1"]
+    assert [text(result["ref"]), *text(result["ref"]["secondaryFiles"])] == ["ACGT", "index"]
+    assert sorted(path.name for path in (lab.work / "data").iterdir()) == ["a b.fa", "a b.fa.fai"]
+
+
+def test_check_follows_values_into_steps(lab, docker, bundle):
+    words = "check", "--json", bundle, f"registry={ECR}", "ref=s3://refs-us/a.fa"
+    report = json.loads(lab.run("taskberth", *words).stdout)
+    assert report["images"] == [
+        {"written": f"{ECR}align:4", "used": f"{ECR}align:4", "state": "unresolved"}
+    ]
+    assert report["downloads"] == ["s3://refs-us/a.fa"]
+    assert "480 cores" in next(f["problem"] for f in report["findings"] if f["rule"] == "size")
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_every_gap_comes_at_once(lab, bundle, command):
+    lab.write("inputs.json", json.dumps({"ref": file("s3://in-{{region}}/r.fq"), "notes": "x"}))
+    result = lab.run("taskberth", command, "src", "-i", "inputs.json", check=False)
+    assert result.returncode == {"check": 1, "run": 2}[command]
+    for gap in ("registry is missing", "has a placeholder", "no input notes (did you mean note?)"):
+        assert gap in result.stdout + result.stderr
+
+
+def test_check_names_a_value_of_the_wrong_type(lab, bundle):
+    lab.write("inputs.json", json.dumps({"ref": "s3://a/b", "registry": ["x"]}))
+    result = lab.run("taskberth", "check", "src", "-i", "inputs.json", check=False)
+    assert (result.returncode, "'registry' field is not valid" in result.stdout) == (1, True)
+
+
+def test_files_and_folders_come_from_s3(lab, docker, s3):
+    bucket = s3.new_bucket({"r.fa": "one ", "r.fa.fai": "index ", "db/x/y": "deep", "d": "default"})
+    lab.env.update(s3.env)
+    reader = tool(
+        'cat "$1" "$1.fai" "$2/x/y" "$3"; echo " $4 $5"',
+        *("$(inputs.ref.path)", "$(inputs.db.path)", "$(inputs.other.path)"),
+        *("$(inputs.ref.size)", "$(inputs.db.listing[0].listing[0].basename)"),
+        inputs={
+            "ref": {"type": "File", "secondaryFiles": [".fai", ".alt?"]},
+            "db": {"type": "Directory", "loadListing": "deep_listing"},
+            "other": {"type": "File", "default": file(f"s3://{bucket}/d")},
+        },
+    )
+    given = {"ref": file(f"s3://{bucket}/r.fa"), "db": file(f"s3://{bucket}/db", "Directory")}
+    for word, outcome in (("one", "miss"), ("one", "hit"), ("two", "miss")):
+        s3.put(bucket, "r.fa", f"{word} ")
+        run = start(lab, reader, "--cachedir=cache", inputs=given)
+        assert said(run) == f"{word} index deepdefault 4 y"
+        assert "WARNING" not in run.finish().stderr
+        assert [call.outcome for call in cache_calls(lab).values()] == [outcome]
+    given["ref"] = file(f"s3://{bucket}/absent")
+    assert f"no object or folder s3://{bucket}/absent" in failure(start(lab, reader, inputs=given))
