@@ -7,7 +7,9 @@ from taskberth_cwl import names
 
 logger = logging.getLogger("cwltool")
 
-_URI_AS_NAME = re.compile(r"URI prefix '(\w+)' of '\1://")
+# Its loader takes s3: for a namespace that was not declared, and cannot look for such a default.
+_ABOUT_A_SCHEME = re.compile(r"URI prefix '(\w+)' of '\1://|Warning: Unsupported scheme")
+
 # By how cwltool's message ends.
 _COMPLETIONS = {
     "contains illegal characters": ". Rename it, or pass --relax-path-checks",
@@ -19,8 +21,7 @@ def correct_messages(debug: bool) -> None:
     logger.addFilter(_corrected)
     # It logs a traceback for each expression that fails, and then raises the same error.
     logging.getLogger("cwl_utils").addFilter(lambda record: debug or not record.exc_info)
-    # It takes the scheme of s3://bucket/key for a namespace that was not declared.
-    logging.getLogger("salad").addFilter(lambda record: not _URI_AS_NAME.match(record.getMessage()))
+    logging.getLogger("salad").addFilter(_corrected)
 
 
 def _corrected(record: logging.LogRecord) -> bool:
@@ -29,4 +30,5 @@ def _corrected(record: logging.LogRecord) -> bool:
         if text.endswith(ending):
             record.msg, record.args = text + rest, ()
     # cwltool wraps its lines.
-    return f"Unknown hint {names.OUT_OF_MEMORY_RETRY}" not in " ".join(text.split())
+    text = " ".join(text.split())
+    return not (f"Unknown hint {names.OUT_OF_MEMORY_RETRY}" in text or _ABOUT_A_SCHEME.search(text))

@@ -39,6 +39,12 @@ from taskberth_cwl.invocation import invoke_cwltool
 from taskberth_cwl.job_executor import Options, TaskberthExecutor
 from taskberth_cwl.reachable import name_of, task_requests
 
+# In place of pages, which most real workflows get.
+_CHECKER_SUMMARY = (
+    "note: cwltool doubts the types of some links between steps; "
+    "`taskberth-cwl --validate` lists them"
+)
+
 _Result = tuple[Any, str]  # the output object, and cwltool's word for how it ended
 _Action = Callable[[Process, Inputs, RuntimeContext], _Result]
 
@@ -102,7 +108,7 @@ def _load_and(action: _Action, arguments: Namespace, settings: Settings, running
     executor = _WithInputs(
         action, partial(complete_inputs, arguments=arguments, settings=settings, running=running)
     )
-    code = invoke_cwltool(flags, executor, _ToStderr(), stdin)
+    code = invoke_cwltool(flags, executor, _ToStderr(verbose), stdin)
     if executor.error:
         raise executor.error
     return code
@@ -140,9 +146,17 @@ class _WithInputs(JobExecutor):
 class _ToStderr(logging.Handler):
     """To the stream of the moment, which the live display replaces while it is up."""
 
+    def __init__(self, verbose: bool) -> None:
+        super().__init__()
+        self._verbose, self._has_summarized = verbose, False
+
     def emit(self, record: logging.LogRecord) -> None:
         # `taskberth run` has no --debug.
         text = self.format(record).replace(", try again with --debug for more information", "")
+        if record.getMessage().startswith("Workflow checker warning") and not self._verbose:
+            if self._has_summarized:
+                return
+            self._has_summarized, text = True, _CHECKER_SUMMARY
         with contextlib.suppress(OSError):
             print(
                 *(printable(line.expandtabs()) for line in text.split("\n")),
