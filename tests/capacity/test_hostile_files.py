@@ -123,7 +123,7 @@ def _few(part, least=0):
 _AMOUNT = st.sampled_from([0, 1, 2, 2**48])
 _TIME = st.sampled_from([-1e308, 0.0, 1e308])
 _CARDS = _few(st.sampled_from("abc"))
-_POOL = st.builds(Pool, _CARDS, _AMOUNT, _AMOUNT, _CARDS.map(frozenset))
+_POOL = st.builds(Pool, _CARDS, _AMOUNT, _CARDS, _CARDS.map(frozenset))
 _WANT = st.builds(Want, st.just(""), *[_AMOUNT] * 3, _few(_POOL), _AMOUNT, st.booleans())
 
 

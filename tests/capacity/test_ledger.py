@@ -203,7 +203,9 @@ def test_a_large_request_keeps_its_claim_while_the_driver_frees_a_cards_memory(s
     large.ledger.settle()
     stream.ledger.settle()
     assert (third.grant, ticket.grant) == (None, None)
-    site.nvml.readings.clear()
+    with large.ledger.mutex:  # so that the other run is the first to see the card idle
+        site.nvml.readings.clear()
+        stream.ledger.settle()
     assert granted(ticket)
 
 

@@ -28,7 +28,7 @@ class Pool(msgspec.Struct, frozen=True, omit_defaults=True):
 
     cards: _Cards
     card_mib: Amount = 0  # how much of each card may be booked in shares
-    settling: Amount = 0  # how many more it expects at once: just released, but not yet idle
+    settling: _Cards = ()  # more that it expects at once: just released, but not yet idle
     unshared: frozenset[CardUuid] = frozenset()  # those of its cards that admit one process
 
 
@@ -56,7 +56,8 @@ class Demand(msgspec.Struct, frozen=True):
     def weight(self) -> int:
         """How many wants, pools and cards it lists."""
         pools = (pool for want in self.wants for pool in want.pools)
-        return len(self.wants) + sum(1 + len(pool.cards) + len(pool.unshared) for pool in pools)
+        cards = (len(pool.cards) + len(pool.settling) + len(pool.unshared) for pool in pools)
+        return len(self.wants) + sum(1 + count for count in cards)
 
 
 class Holding(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -157,7 +157,7 @@ class _Books:
         pools = [
             pool
             for pool in want.pools
-            if len(set(pool.cards) - self.stuck.cards) + pool.settling >= want.gpu_count
+            if len({*pool.cards, *pool.settling} - self.stuck.cards) >= want.gpu_count
         ]
         if not pools:
             return
@@ -166,7 +166,7 @@ class _Books:
         if entry.run in self.at_gpu_cap or over_gpu_cap(entry.limits, held, want.gpu_count):
             self.at_gpu_cap.add(entry.run)
         else:
-            self.all.claimed_cards.update(nearest.cards)
+            self.all.claimed_cards.update(nearest.cards, nearest.settling)
 
     def needed_once_cards_free(self, want: Want) -> int:
         """The memory a GPU request needs beyond what the holders of its cards will give back."""

@@ -107,7 +107,7 @@ def _want(step: Step, outsiders: Outsiders) -> Want:
         Pool(
             tuple(card.uuid for card in offer.cards if card.uuid not in outsiders.obstacles),
             min(card.memory_mib or 0 for card in offer.cards),
-            sum(card.uuid in outsiders.settling for card in offer.cards),
+            tuple(card.uuid for card in offer.cards if card.uuid in outsiders.settling),
             frozenset(card.uuid for card in offer.cards if not card.shareable),
         )
         for offer in step.offers
