@@ -38,7 +38,7 @@ def test_the_main_file(tmp_path, files, main, chosen):
 
 
 def test_a_choice_is_left_to_the_user(tmp_path):
-    with pytest.raises(UsageError, match=r"--main, such as a\.wdl, b\.wdl, lib/c\.wdl"):
+    with pytest.raises(UsageError, match=r"--main, such as a\.wdl, b\.wdl$"):
         entry_of(tmp_path, {"a.wdl": "", "b.wdl": "", "lib/c.wdl": ""})
 
 

@@ -85,7 +85,7 @@ def test_runs_that_want_one_large_object_download_it_once_with_progress(s3, fetc
 
 def test_an_object_that_changes_after_it_was_found_is_not_kept(s3, fetch, tmp_path):
     bucket = s3.new_bucket({"x": b"old"})
-    with pytest.raises(SourceError, match="PreconditionFailed"):
+    with pytest.raises(SourceError, match="changed"):
         fetch(f"s3://{bucket}/x", emit=lambda event: s3.put(bucket, "x", b"new"))
     assert not [path for path in (tmp_path / "downloads").rglob("*") if path.is_file()]
 

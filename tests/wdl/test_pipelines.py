@@ -177,6 +177,6 @@ def test_a_retry_may_not_outgrow_the_maximum(lab, gpus, docker):
     gpus.install("L4")
     search = """acceleratorType: "nvidia-l4"  acceleratorCount: 1
         memory: "1 GiB"  omicsMaxMemory: "1500 MiB"  maxRetries: 2"""
-    lab.write("job.wdl", task("head -c 2G /dev/zero | tail", search))
+    lab.write("job.wdl", task("dd if=/dev/zero of=/dev/null bs=1200M count=1", search))
     assert "INVALID_TASK_RESOURCE_VALUE" in start(lab, "job.wdl").finish(check=False).stderr
     assert len(events(lab, "reserved")) == 1

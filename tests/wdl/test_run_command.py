@@ -57,7 +57,7 @@ def test_files_saved_on_windows(lab, name, text):
             ["a.wdl"],
             "nested too deeply",
         ),
-        ({}, ["job.wdl"], "missing required inputs for job: who"),
+        ({}, ["job.wdl"], "the input who is missing"),
         ({}, ["job.wdl", "who=a", "times=many"], "check the inputs"),
         ({}, ["job.wdl", "who=a", "whom=b"], "No such input to job: whom"),
         (

@@ -11,6 +11,7 @@ from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from s3transfer.exceptions import RetriesExceededError, S3DownloadFailedError
 
 from taskberth.errors import SourceError
 from taskberth.sources.uris import mapping_lines
@@ -23,6 +24,7 @@ _PARTS_AT_ONCE = 8
 _MOST_OBJECTS = 1_000_000  # in one folder
 _ATTEMPTS = 5
 _REFUSED = (400, 401, 403)  # an expired token gives 400
+_CHANGED = "it changed while it was being downloaded"
 
 _Result = TypeVar("_Result")
 
@@ -132,8 +134,11 @@ def _explained(bucket: str, key: str) -> Iterator[None]:
         if _status(error) in _REFUSED:
             remedy = "Check its name and your AWS credentials"
             raise _failure(bucket, key, "access is denied", remedy) from None
-        raise _failure(bucket, key, str(error)) from None
-    except (BotoCoreError, Boto3Error) as error:
+        cause = _CHANGED if _status(error) == 412 else str(error)
+        raise _failure(bucket, key, cause) from None
+    except S3DownloadFailedError:
+        raise _failure(bucket, key, _CHANGED) from None
+    except (BotoCoreError, Boto3Error, RetriesExceededError) as error:
         raise _failure(bucket, key, str(error)) from None
 
 
