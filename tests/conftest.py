@@ -1,5 +1,6 @@
 """Fixtures over the rigs in tests/rig."""
 
+import signal
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -15,6 +16,12 @@ from tests.rig.user import Lab
 # The same examples on every machine, and no deadline for a busy one to miss.
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 settings.load_profile("repeatable")
+
+# Under nohup, or in a script's background, these are ignored, and the tests' commands would inherit
+# that. They do not inherit a handler.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @contextmanager
