@@ -1,5 +1,7 @@
 """All that an engine plugin may import from the executor."""
 
+from typing import TYPE_CHECKING
+
 from taskberth.attempts import Retries, run_attempts
 from taskberth.cache.key import Identity, Input
 from taskberth.cache.manifest import Outputs
@@ -21,7 +23,9 @@ from taskberth.profiles.card_needs import CardNeeds
 from taskberth.profiles.findings import Finding, Place, RulesBroken, errors_in
 from taskberth.profiles.profile import Profile
 from taskberth.run import Listener, Run
+from taskberth.runs.events import Notice
 from taskberth.runs.progress import PlainProgress, progress_for_stderr
+from taskberth.runs.record import new_run_id
 from taskberth.runs.variables import run_variables
 from taskberth.runs.wording import printable
 from taskberth.runtimes.base import Capture, Interrupted, Launch, Mount
@@ -29,12 +33,17 @@ from taskberth.runtimes.supervisor import Exited, Outcome, OutOfMemory
 from taskberth.settings import Settings, user_folder
 from taskberth.sources.documents import why_unreadable
 from taskberth.sources.inputs import Inputs, is_uri
+from taskberth.sources.placeholders import filled
 from taskberth.sources.uris import Uris
 from taskberth.task_queue import TaskQueue
 from taskberth.units import MIB, parse_bytes, parse_seconds
 
+if TYPE_CHECKING:
+    from taskberth.sources.s3 import S3, S3Object
+
 __all__ = [
     "MIB",
+    "S3",
     "Call",
     "Cancelled",
     "Capture",
@@ -52,6 +61,7 @@ __all__ = [
     "Machine",
     "Mount",
     "NoProfileAvailable",
+    "Notice",
     "OutOfMemory",
     "Outcome",
     "Outputs",
@@ -61,6 +71,7 @@ __all__ = [
     "Retries",
     "RulesBroken",
     "Run",
+    "S3Object",
     "Settings",
     "Shape",
     "SourceError",
@@ -73,7 +84,10 @@ __all__ = [
     "UsageError",
     "did_you_mean",
     "errors_in",
+    "filled",
     "is_uri",
+    "new_run_id",
+    "open_s3",
     "parse_bytes",
     "parse_seconds",
     "printable",
@@ -85,3 +99,10 @@ __all__ = [
     "user_folder",
     "why_unreadable",
 ]
+
+
+def open_s3(settings: Settings) -> "S3":
+    """For listings. A function, as boto3 is slow to import."""
+    from taskberth.sources.s3 import S3
+
+    return S3(settings.s3_endpoint)

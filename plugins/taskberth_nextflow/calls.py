@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import msgspec
+
 from taskberth.plugin_api import (
     Call,
     Cancelled,
@@ -33,8 +35,9 @@ from taskberth.plugin_api import (
 )
 from taskberth_nextflow import staging
 from taskberth_nextflow.docker_options import DockerOptions, passed_on, read_options
+from taskberth_nextflow.exports import export_mounts
 from taskberth_nextflow.identity import identify, why_not_cached
-from taskberth_nextflow.messages import Begin, Dropped, Ended, Failed, Submit
+from taskberth_nextflow.messages import Dropped, Ended, Failed, Open, Submit
 from taskberth_nextflow.resources import ResourceReader, task_name
 from taskberth_nextflow.stored_outputs import (
     NotStorable,
@@ -48,9 +51,10 @@ _INTERRUPTIONS_RETRIED = 2  # as HealthOmics retries its own faults
 
 class Pipeline(NamedTuple):
     run: Run
-    begin: Begin
-    places: Mapping[str, Place]  # by process
+    opened: Open
+    places: dict[str, Place]  # by process, once the workflow is put together
     env: Mapping[str, str]  # for every task
+    exports: dict[str, str]
 
 
 class NextflowCall:
@@ -99,7 +103,8 @@ class NextflowCall:
         options = read_options(f"{task.run_options} {task.request.container_options}", task.folder)
         for warning in options.warnings:
             self._run.warn(warning)
-        return options
+        exported = export_mounts(task.texts.values(), self._pipeline.exports)
+        return msgspec.structs.replace(options, mounts=options.mounts + exported)
 
     def _open_call(self, options: DockerOptions, queued_seconds: float) -> Call:
         """A retry that asks for the same goes on as the same call, whose memory can then grow."""
@@ -133,7 +138,8 @@ class NextflowCall:
             raise RulesBroken(errors_in(reading.findings))
         for finding in reading.findings:
             self._run.warn(finding.unlabelled)
-        return reading.profiles
+        # So that a retry asks for the same if the settings replace all that it changed.
+        return self._run.settings.for_task(task_name(process)).applied_to(reading.profiles)
 
     def _variables(self, options: DockerOptions) -> dict[str, str]:
         env = {**passed_on(self._submitted.passed_variables), **options.env, **self._pipeline.env}
@@ -147,7 +153,7 @@ class NextflowCall:
         self, call: Call, options: DockerOptions, on_start: Callable[[], None]
     ) -> Ended | Failed:
         task = self._submitted
-        project_files = staging.project_files(task, self._pipeline.begin)
+        project_files = staging.project_files(task, self._pipeline.opened)
         if self._restored(call, options, project_files):
             return Ended(task.id, 0)
         staging.stage(task)
@@ -155,7 +161,8 @@ class NextflowCall:
             launch = self._launch(call, options, project_files, scratch)
             grant = call.next_attempt(self._outcome) if call.grant else call.reserve()
             if self._kept is None:
-                self._kept = self._written.index(grant.step.profile)
+                order = self._run.plan(call.task.name, call.task.profiles).entries
+                self._kept = [entry.profile for entry in order].index(grant.step.profile)
             self._outcome, self._started = None, True
             on_start()
             self._outcome = call.launch(launch)
@@ -169,7 +176,7 @@ class NextflowCall:
         if reason := why_not_cached(task, options):
             call.not_cached(reason)
             return False
-        self._identity = identify(task, self._pipeline.begin, options, project_files)
+        self._identity = identify(task, self._pipeline.opened, options, project_files)
         if self._identity == looked_for:
             return False
         links = call.lookup(self._identity, task.folder, lambda stored: decode_links(task, stored))
@@ -184,7 +191,7 @@ class NextflowCall:
         mounts: list[Mount] = []
         if call.image:
             inputs = [*task.files.values(), *task.bin_dirs, *project_files]
-            mounts = staging.input_mounts(inputs, self._pipeline.begin.work_dir)
+            mounts = staging.input_mounts(inputs, self._pipeline.opened.work_dir)
             mounts += [Mount(folder, folder, writable=True), *options.mounts]
         log = f"{folder}/.command.log"
         return Launch(

@@ -1,7 +1,8 @@
 """What the user told `taskberth run` or `check`, on its way through Nextflow to the server."""
 
+import base64
 import os
-from pathlib import Path
+import pickle
 
 import msgspec
 
@@ -14,14 +15,16 @@ CHOICES, VERBOSE = "NXF_TASKBERTH_CHOICES", "NXF_TASKBERTH_VERBOSE"
 class Choices(msgspec.Struct, frozen=True):
     settings: Settings
     env: dict[str, str] = {}  # for every task
-    describe_to: str | None = None  # for a check: the file to write the message Begin to
+    given: list[str] = []  # the names of the parameters that the user gave
+    folder: str | None = None  # --dir
+    preview_in: str | None = None  # for a check: its scratch folder
 
     def as_variables(self) -> dict[str, str]:
-        return {CHOICES: msgspec.json.encode(self, enc_hook=os.fspath).decode()}
+        """Pickled, as settings hold values whose types JSON would lose."""
+        return {CHOICES: base64.b64encode(pickle.dumps(self)).decode()}
 
 
 def take_choices() -> Choices | None:
     """None under a plain `nextflow run`. Tasks do not inherit them."""
-    if not (text := os.environ.pop(CHOICES, None)):
-        return None
-    return msgspec.json.decode(text, type=Choices, dec_hook=lambda kind, path: Path(path))
+    text = os.environ.pop(CHOICES, None)
+    return pickle.loads(base64.b64decode(text)) if text else None

@@ -19,7 +19,7 @@ class NextflowEngine:
     def survey(self, arguments: Namespace, settings: "Settings") -> "Survey":
         from taskberth_nextflow import running
 
-        return running.preview(arguments, settings)
+        return running.survey(arguments, settings)
 
     def run(self, arguments: Namespace, settings: "Settings") -> int:
         from taskberth_nextflow import running

@@ -7,7 +7,7 @@ import msgspec
 
 from taskberth.plugin_api import Identity, Input
 from taskberth_nextflow.docker_options import DockerOptions
-from taskberth_nextflow.messages import Begin, Submit
+from taskberth_nextflow.messages import Open, Submit
 
 
 def why_not_cached(task: Submit, options: DockerOptions) -> str | None:
@@ -23,7 +23,7 @@ def why_not_cached(task: Submit, options: DockerOptions) -> str | None:
 
 
 def identify(
-    task: Submit, run: Begin, options: DockerOptions, project_files: Sequence[str]
+    task: Submit, run: Open, options: DockerOptions, project_files: Sequence[str]
 ) -> Identity:
     launch = msgspec.structs.replace(options, env={}, warnings=())  # the executor adds variables
     definition = {
@@ -35,7 +35,9 @@ def identify(
     # Values count even where the script leaves them out, or replicates would share one result.
     inputs = {name: Input(_text(value)) for name, value in task.values.items()}
     for name, path in task.files.items():
-        inputs[f"file {name}"] = Input(os.path.basename(path), [path])
+        # One that is not here is in the image, or is a name like NO_FILE that stands for none.
+        is_here = os.path.exists(path)
+        inputs[f"file {name}"] = Input(os.path.basename(path), [path]) if is_here else Input(path)
     for name, value in task.environment.items():
         for folder in task.bin_dirs if name == "PATH" else ():
             value = (value or "").replace(f":{folder}", ":bin")

@@ -26,6 +26,7 @@ class Process(msgspec.Struct, frozen=True):
     name: str
     file: str
     request: Request | None  # None if it depends on the task
+    image: str | None  # likewise, or if it has none
     has_inputs: bool
     may_be_skipped: bool  # or may fail without failing the run
 
@@ -34,15 +35,44 @@ class _Message(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-class Begin(_Message, frozen=True):
-    """The workflow is put together, and no task has started. Gets Begun or Failed."""
+class Open(_Message, frozen=True):
+    """The config is read, and the script is not. Any request may get Failed; this gets Opened."""
 
     id: str
     script: str
     project_dir: str
     work_dir: str
     engine: str
+    params: dict[str, Any]
+
+
+class Begin(_Message, frozen=True):
+    """The workflow is put together, and no task has started. Gets Begun."""
+
+    id: str
     processes: list[Process]
+
+
+class Locate(_Message, frozen=True):
+    """Gets Located."""
+
+    id: str
+    uri: str
+
+
+class Inspect(_Message, frozen=True):
+    """Gets Inspected."""
+
+    id: str
+    uri: str
+    listed: bool  # whether the names in a folder are wanted
+
+
+class Fetch(_Message, frozen=True):
+    """Gets Fetched."""
+
+    id: str
+    uris: list[str]
 
 
 class Pin(_Message, frozen=True):
@@ -95,12 +125,39 @@ class End(_Message, frozen=True):
     state: RunState
 
 
-FromNextflow = Begin | Pin | Submit | Store | StartNoMore | End
+Question = Open | Begin | Locate | Inspect | Fetch | Pin | Submit | Store
+FromNextflow = Question | StartNoMore | End
+
+
+class Opened(_Message, frozen=True):
+    id: str
+    filled: dict[str, str]  # what texts in the parameters become
+    folders: dict[str, str]  # where HealthOmics' folders are in this run
+    schemes: set[str]  # of the URIs to ask about
 
 
 class Begun(_Message, frozen=True):
     id: str
     uses_containers: bool
+    given_copies: list[str]  # the processes whose inputs are copied, not linked
+
+
+class Located(_Message, frozen=True):
+    id: str
+    location: str | None
+
+
+class Inspected(_Message, frozen=True):
+    id: str
+    kind: Literal["file", "folder"] | None
+    size: int = 0
+    version: int = 0
+    names: list[str] = []
+
+
+class Fetched(_Message, frozen=True):
+    id: str
+    paths: list[str]
 
 
 class Pinned(_Message, frozen=True):
@@ -140,4 +197,17 @@ class Log(_Message, frozen=True):
     warning: bool
 
 
-Reply = Begun | Pinned | Started | Ended | Failed | Dropped | Stored | Log
+Reply = (
+    Opened
+    | Begun
+    | Located
+    | Inspected
+    | Fetched
+    | Pinned
+    | Started
+    | Ended
+    | Failed
+    | Dropped
+    | Stored
+    | Log
+)

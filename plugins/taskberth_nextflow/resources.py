@@ -44,6 +44,7 @@ def task_requests(
             certainty="conditional" if process.may_be_skipped else certainty,
             profiles=reading.profiles,
             findings=reading.findings,
+            image=process.image,
         )
         requests.append(request)
     return requests

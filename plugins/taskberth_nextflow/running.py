@@ -1,5 +1,6 @@
 """`taskberth run` and `taskberth check`: the user's own `nextflow`, with the plugin loaded."""
 
+import json
 import os
 import re
 import shlex
@@ -9,16 +10,23 @@ import subprocess
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-import msgspec
-
-from taskberth.plugin_api import Settings, Survey, UsageError, user_folder
+from taskberth.plugin_api import (
+    Settings,
+    Survey,
+    UsageError,
+    errors_in,
+    new_run_id,
+    run_variables,
+    user_folder,
+)
+from taskberth_nextflow import preview
 from taskberth_nextflow.choices import VERBOSE, Choices
 from taskberth_nextflow.config import config_text
-from taskberth_nextflow.messages import Begin
-from taskberth_nextflow.resources import task_requests
+from taskberth_nextflow.parameters import read_given
 
 _NO_REPORTS = "".join(
     f"{name}.enabled = false\n" for name in ("trace", "report", "timeline", "dag")
@@ -27,10 +35,14 @@ _NO_REPORTS = "".join(
 
 def become_nextflow(arguments: Namespace, settings: Settings) -> NoReturn:
     """Signals, the terminal and the exit code are then Nextflow's own."""
+    values, given = read_given(arguments, settings)
     command = [_nextflow(), "-quiet", *_run_words(arguments), "-c", _kept_config()]
+    if values:
+        command += ["-params-file", _inherited_file(values)]
     if arguments.dir:
-        command += ["-work-dir", os.path.abspath(arguments.dir)]
-    env = Choices(settings, arguments.env).as_variables()
+        command += ["-work-dir", os.path.abspath(f"{arguments.dir}/work")]
+    env = Choices(settings, arguments.env, given, arguments.dir).as_variables()
+    env |= run_variables(new_run_id())
     env |= {VERBOSE: "1"} if arguments.verbose else {}
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as it was before Python started
     try:
@@ -39,22 +51,26 @@ def become_nextflow(arguments: Namespace, settings: Settings) -> NoReturn:
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def preview(arguments: Namespace, settings: Settings) -> Survey:
-    """Nextflow puts the workflow together, and runs no task."""
+def survey(arguments: Namespace, settings: Settings) -> Survey:
+    values, given = read_given(arguments, settings)
     with tempfile.TemporaryDirectory(prefix="taskberth-") as scratch:
-        config, described = Path(scratch, "taskberth.config"), Path(scratch, "processes.json")
+        config, params = Path(scratch, "taskberth.config"), Path(scratch, "params.json")
         config.write_text(config_text() + _NO_REPORTS)
+        params.write_text(json.dumps(values))
         command = [_nextflow(), "-quiet", "-log", f"{scratch}/log", *_run_words(arguments)]
         command += ["-c", str(config), "-preview", "-work-dir", f"{scratch}/work"]
-        env = Choices(settings, describe_to=str(described)).as_variables()
+        command += ["-params-file", str(params)] if values else []
+        env = Choices(settings, preview_in=scratch).as_variables() | run_variables(new_run_id())
         # In the history, this would be the run that a later -resume takes up.
+        command += [] if "-name" in command else ["-name", "check"]
         env |= {"NXF_IGNORE_RESUME_HISTORY": "true", "NXF_CACHE_DIR": f"{scratch}/cache"}
-        if subprocess.run(command, env={**os.environ, **env}, stdout=sys.stderr).returncode:
-            raise UsageError(f"cannot check {arguments.workflow}; mend the error above")
-        if not described.exists():  # no process has this executor
-            return Survey([])
-        processes = msgspec.json.decode(described.read_bytes(), type=Begin).processes
-    return Survey(task_requests(processes, settings.local_types, arguments.healthomics))
+        code = subprocess.run(command, env={**os.environ, **env}, stdout=sys.stderr).returncode
+        # A script that stops may well have stopped for want of a parameter.
+        needs_all = bool(code or arguments.input_file)
+        found = preview.judge(scratch, given, settings, needs_all, arguments.healthomics)
+    if code and not errors_in(found.findings):
+        raise UsageError(f"cannot check {arguments.workflow}; mend the error above")
+    return found
 
 
 def _nextflow() -> str:
@@ -70,26 +86,33 @@ def _run_words(arguments: Namespace) -> list[str]:
         words += (word for options in arguments.nextflow for word in shlex.split(options))
     except ValueError as error:
         raise UsageError(f"--nextflow: {error}") from None
-    if arguments.input_file:
-        if not os.path.isfile(arguments.input_file):
-            raise UsageError(f"there is no file {arguments.input_file}; check the path after -i")
-        words += ["-params-file", os.path.abspath(arguments.input_file)]
-    for assignment in arguments.inputs:
-        if not re.match(r"\w[\w.-]*=", assignment):
-            raise UsageError(f"{assignment} is not NAME=VALUE; a file of parameters goes after -i")
-        words.append(f"--{assignment}")
-    return words
+    if "-params-file" in words:
+        raise UsageError("--nextflow cannot take -params-file; give that file with -i")
+    return words + [f"--{assignment}" for assignment in arguments.inputs]
 
 
 def _kept_config() -> str:
-    """One for each installation. It stays, as no taskberth will be there to delete it."""
+    """One for each installation."""
     name = re.sub(r"\W+", "-", sys.prefix).strip("-")[-200:]
-    path = user_folder("cache") / "nextflow" / f"{name}.config"
+    return _keep(f"{name}.config", lambda draft: draft.write_text(config_text()))
+
+
+def _inherited_file(values: dict[str, Any]) -> str:
+    """In memory, so it goes with Nextflow. That wants a name that ends in .json, hence the link."""
+    descriptor = os.memfd_create("params", 0)
+    with open(descriptor, "w", closefd=False) as file:
+        json.dump(values, file)
+    target = f"/proc/self/fd/{descriptor}"
+    return _keep(f"params-{descriptor}.json", lambda draft: draft.symlink_to(target))
+
+
+def _keep(name: str, make: Callable[[Path], object]) -> str:
+    """It stays, as no taskberth will be there to delete it. Other runs may be reading it."""
+    path = user_folder("cache") / "nextflow" / name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-            draft.write(config_text())
-        os.replace(draft.name, path)
+        make(draft := path.with_name(os.urandom(8).hex()))
+        draft.replace(path)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}. Set XDG_CACHE_HOME") from None
     return str(path)

@@ -9,35 +9,21 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from pathlib import Path
 from queue import SimpleQueue
 
 import msgspec
 
-from taskberth.plugin_api import (
-    PlainProgress,
-    Run,
-    Settings,
-    TaskberthError,
-    TaskQueue,
-    UsageError,
-    refuse_if_hopeless,
-)
-from taskberth_nextflow import messages
-from taskberth_nextflow.calls import NextflowCall, Pipeline
+from taskberth.plugin_api import Cancelled, TaskberthError
+from taskberth_nextflow import messages, preview
 from taskberth_nextflow.choices import take_choices
 from taskberth_nextflow.messages import Reply, RunState
-from taskberth_nextflow.resources import task_requests
+from taskberth_nextflow.pipeline_run import PipelineRun
 
 
 class Server:
-    _pipeline: Pipeline
-    _queue: TaskQueue
-
     def __init__(self) -> None:
-        self._run: Run | None = None
-        self._calls: dict[tuple[str, int], NextflowCall] = {}  # that may be retried or stored
+        self._choices = take_choices()
+        self._run: PipelineRun | None = None  # never, under a check
         self._endings: SimpleQueue[RunState] = SimpleQueue()
         self._handling, self._replying = threading.Lock(), threading.Lock()
 
@@ -49,8 +35,6 @@ class Server:
         state = self._endings.get()
         self._handling.acquire()  # for good: nothing more is read
         if self._run:
-            self._run.cancel() if state == "cancelled" else self._run.stop_calls()
-            self._queue.close()
             self._run.close(state)
 
     def _read(self) -> None:
@@ -63,71 +47,40 @@ class Server:
             self._endings.put("cancelled")
 
     def _handle(self, message: messages.FromNextflow) -> None:
-        match message:
-            case messages.Begin():
-                self._answer(message.id, lambda: self._begin(message))
-            case messages.Pin():
-                self._later("images", message.id, lambda: self._pin(message))
-            case messages.Submit():
-                self._later(f"run {message.process}", message.id, lambda: self._attempt(message))
-            case messages.Store():
-                self._later("outputs", message.id, lambda: self._store(message))
-            case messages.StartNoMore():
-                self._pipeline.run.stop_calls(running_too=False)
-            case messages.End():
-                self._endings.put(message.state)
+        if isinstance(message, messages.End):
+            self._endings.put(message.state)
+        elif isinstance(message, messages.StartNoMore):
+            if self._run:
+                self._run.start_no_more()
+        elif self._run:
+            # Each kind has its own queue, so that none waits behind tasks that wait for GPUs.
+            queue = type(message).__name__
+            queue += f" {message.process}" if isinstance(message, messages.Submit) else ""
+            self._run.queue.submit(queue, lambda: self._reply_to(message))
+        else:
+            self._reply_to(message)
 
-    def _begin(self, begin: messages.Begin) -> Reply:
-        choices = take_choices()
-        if choices and choices.describe_to:
-            Path(choices.describe_to).write_bytes(msgspec.json.encode(begin))
-            return messages.Begun(begin.id, uses_containers=False)
-        if not begin.work_dir.startswith("/"):
-            raise UsageError(f"the work folder {begin.work_dir} is not local; change -work-dir")
-        settings = choices.settings if choices else Settings.load()
-        run = Run(Path(begin.script).stem, settings, PlainProgress(None if choices else self._log))
-        self._queue, self._run = TaskQueue(run.machine.limits.cpus), run
-        requests = task_requests(begin.processes, settings.local_types)
-        places = {request.call: request.place for request in requests}
-        self._pipeline = Pipeline(run, begin, places, choices.env if choices else {})
-        for warning in refuse_if_hopeless(requests, run.machine):
-            run.warn(warning.unlabelled)
-        return messages.Begun(begin.id, uses_containers=settings.runtime != "host")
-
-    def _pin(self, pin: messages.Pin) -> Reply:
-        image = self._pipeline.run.image(pin.image)
-        return messages.Pinned(pin.id, image.digest if image else None)
-
-    def _attempt(self, task: messages.Submit) -> Reply:
-        call = self._calls.pop((task.process, task.index), None) or NextflowCall(self._pipeline)
-        started = messages.Started(task.id)
-        reply = call.attempt(task, self._queue.queued_seconds(), lambda: self._reply(started))
-        if reply != messages.Ended(task.id, 0):
-            self._calls[task.process, task.index] = call
-        return reply
-
-    def _store(self, store: messages.Store) -> Reply:
-        if store.paths is not None:
-            self._calls.pop((store.process, store.index)).store(store.paths)
-        return messages.Stored(store.id)
-
-    def _later(self, queue: str, request: str, work: Callable[[], Reply]) -> None:
-        self._queue.submit(queue, lambda: self._answer(request, work))
-
-    def _answer(self, request: str, work: Callable[[], Reply]) -> None:
+    def _reply_to(self, request: messages.Question) -> None:
         try:
-            reply = work()
+            reply = self._answer(request)
+        except Cancelled:
+            reply = messages.Dropped(request.id)
         except TaskberthError as error:
-            reply = messages.Failed(request, str(error), "never")
+            reply = messages.Failed(request.id, str(error), "never")
         except Exception as error:  # or Nextflow would wait for ever
             traceback.print_exc()
-            reply = messages.Failed(request, f"a fault in taskberth: {error!r}", "never")
-        self._reply(reply)
+            reply = messages.Failed(request.id, f"a fault in taskberth: {error!r}", "never")
+        self._send(reply)
 
-    def _log(self, line: str, is_warning: bool) -> None:
-        self._reply(messages.Log(line.removeprefix("warning: "), is_warning))
+    def _answer(self, request: messages.Question) -> Reply:
+        if (choices := self._choices) and choices.preview_in:
+            return preview.answer(request, choices.preview_in, choices.settings)
+        if isinstance(request, messages.Open):
+            self._run = PipelineRun(request, choices, self._send)
+        assert self._run
+        return self._run.answer(request)
 
-    def _reply(self, reply: Reply) -> None:
+    def _send(self, reply: Reply) -> None:
         with self._replying, contextlib.suppress(BrokenPipeError):
             sys.stdout.buffer.write(msgspec.json.encode(reply) + b"\n")
             sys.stdout.buffer.flush()

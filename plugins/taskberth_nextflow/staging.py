@@ -3,10 +3,11 @@
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 
 from taskberth.plugin_api import Mount, UsageError
-from taskberth_nextflow.messages import Begin, Submit
+from taskberth_nextflow.messages import Open, Submit
 
 # A link into one of these means the image's own, as in a Python environment.
 _SYSTEM = re.compile(r"/($|(bin|dev|etc|lib|lib64|proc|sbin|sys|usr)(/|$))")
@@ -26,12 +27,12 @@ def stage(task: Submit) -> None:
             case "link":
                 os.link(source, path)
             case "copy":
-                (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, path)
+                _copy(source, path)
             case mode:
                 raise UsageError(f"{mode} is no stageInMode; use symlink, rellink, link or copy")
 
 
-def project_files(task: Submit, run: Begin) -> list[str]:
+def project_files(task: Submit, run: Open) -> list[str]:
     """Those that its texts name, as in `python ${projectDir}/scripts/plot.py`."""
     texts = [*task.texts.values(), *filter(None, task.environment.values())]
     pattern = re.escape(run.project_dir) + r"""/[^\s'"`$;:,|&<>(){}\[\]*?\\]+"""
@@ -66,6 +67,19 @@ def outermost(paths: Iterable[str]) -> list[str]:
         if not (kept and within(path, kept[-1])):
             kept.append(path)
     return kept
+
+
+def _copy(source: str, path: str) -> None:
+    """Writable, whatever the source is. One that is not here may be a path in the image."""
+    if os.path.isdir(source):
+        os.mkdir(path)
+        for name in os.listdir(source):
+            _copy(f"{source}/{name}", f"{path}/{name}")
+    elif os.path.exists(source):
+        shutil.copy(source, path)
+        os.chmod(path, os.stat(path).st_mode | stat.S_IWUSR)
+    else:
+        os.symlink(source, path)
 
 
 def _link_targets(top: str) -> Iterator[str]:

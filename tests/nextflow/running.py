@@ -4,7 +4,8 @@ import textwrap
 
 import pytest
 
-from tests.rig.nextflow import VERSIONS
+from tests.rig.missing import RigUnavailable, missing
+from tests.rig.nextflow import NEWEST, VERSIONS, fetch
 from tests.wdl.running import events
 
 IMAGE = "lab/tiny:1"
@@ -15,9 +16,16 @@ on_every_version = pytest.mark.parametrize("nf", VERSIONS, indirect=True)
 
 
 class Pipelines:
-    def __init__(self, lab, nextflow):
-        self.lab, self.version = lab, nextflow.version
-        lab.env.update(nextflow.env, TASKBERTH_MAX_CPUS="64", TASKBERTH_MAX_MEMORY="256GiB")
+    """Puts a real Nextflow on the lab's PATH."""
+
+    def __init__(self, lab, version=NEWEST):
+        self.lab = lab
+        try:
+            lab.env.update(
+                fetch(version).env, TASKBERTH_MAX_CPUS="64", TASKBERTH_MAX_MEMORY="256GiB"
+            )
+        except RigUnavailable as reason:
+            missing(str(reason))
 
     def write(self, script, config=""):
         self.lab.write("main.nf", script)

@@ -49,7 +49,7 @@ def test_a_stopped_run_leaves_nothing(nf, lab, gpus, docker, number):
     assert [each["state"] for each in events(lab, "ended")] == ["cancelled"]
     assert not lab.containers()
     assert len(events(lab, "reserved")) == 1
-    assert not events(lab, "cache_stored")
+    assert not events(lab, "cachestored")
     assert "Traceback" not in run.stderr
     assert "ERROR" not in run.stderr
     lab.run("taskberth", "exec", "--gpu", "any", "--wait", "0s", "--", "true")
@@ -87,7 +87,7 @@ def test_finish_lets_running_tasks_end_and_starts_no_more(nf, lab, gpus, docker)
     )
     (lab.work / "flags").mkdir()
     run = nf.start()
-    wait_until(lambda: not run.running or len(events(lab, "call_failed")) == 2, timeout=100)
+    wait_until(lambda: not run.running or len(events(lab, "callfailed")) == 2, timeout=100)
     lab.write("flags/go", "")
     finished = run.finish(check=False)
     assert finished.returncode == 1
@@ -163,7 +163,7 @@ def test_check_and_run_report_every_mistake_before_any_task(nf, lab):
     ("arguments", "path", "message"),
     [
         ([], "", "there is no `nextflow` on PATH"),
-        (["-i", "absent.json"], None, "there is no file absent.json"),
+        (["-i", "absent.json"], None, "cannot read the inputs in absent.json"),
         (["params.json"], None, "params.json is not NAME=VALUE"),
         (["--nextflow=-name 'x"], None, "--nextflow: No closing quotation"),
     ],

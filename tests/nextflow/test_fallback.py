@@ -115,7 +115,7 @@ def test_retries(nf, lab, gpus, docker):
     assert "slow: was stopped at its time limit of 1s" in run.stderr
     assert nf.attempts("keeps_its_profile") == [("cpu", 1024)] * 2
     assert [each["call"] for each in events(lab, "advanced")] == ["keeps_its_profile"]
-    ran_out = [each for each in events(lab, "call_failed") if each["call"] == "runs_out"]
+    ran_out = [each for each in events(lab, "callfailed") if each["call"] == "runs_out"]
     assert ["ALL_PROFILES_INSTANCE_RESERVATION_FAILED" in str(each) for each in ran_out] == [
         True
     ] * 2
@@ -149,7 +149,7 @@ def test_after_running_out_the_retry_starts_at_the_first_profile(nf, lab, gpus, 
         lab.write(f"after-{attempt}", "")
     assert said(run.finish()) == ["nvidia-l40s"]
     assert [kind for kind, _ in nf.attempts("job")] == ["nvidia-l4", "nvidia-l40s"]
-    assert len(events(lab, "call_failed")) == 1
+    assert len(events(lab, "callfailed")) == 1
 
 
 def test_selectors_beat_the_body_which_beats_the_process_scope(nf, lab):

@@ -2,6 +2,7 @@ package taskberth
 
 import java.nio.file.Path
 
+import nextflow.container.ContainerHandler
 import nextflow.processor.TaskConfig
 import nextflow.processor.TaskProcessor
 import nextflow.script.ScriptMeta
@@ -20,6 +21,7 @@ class Directives {
             name: process.name,
             file: ScriptMeta.get(process.ownerScript).scriptPath.toString(),
             request: isDynamic(written) ? null : request(config.createTaskConfig()),
+            image: image(process),
             has_inputs: config.inputs.any { it.class.simpleName != 'DefaultInParam' },
             may_be_skipped: config.get('when') != null || config.get('storeDir') != null ||
                 !(config.get('errorStrategy').toString().toLowerCase() in ['terminate', 'finish']),
@@ -43,11 +45,19 @@ class Directives {
 
     /** As JSON can hold it, with each file by its name alone. */
     static Object plain(Object value) {
-        if (value == null || value instanceof Boolean || value instanceof Number) return value
-        if (value instanceof Path) return value.fileName.toString()
+        if (value == null || value instanceof Boolean) return value
+        if (value instanceof Number && Double.isFinite(value.doubleValue())) return value
+        if (value instanceof Path) return String.valueOf(value.fileName)
         if (value instanceof Map) return value.collectEntries { k, v -> ["$k".toString(), plain(v)] }
         if (value instanceof Collection) return value.collect { plain(it) }
         value.toString()
+    }
+
+    private static String image(TaskProcessor process) {
+        def written = process.config.get('container')
+        if (!written || isDynamic(written)) return null
+        def handler = new ContainerHandler(process.session.getContainerConfig('docker'))
+        handler.normalizeImageName(written.toString())
     }
 
     private static Object profile(Object written) {

@@ -7,6 +7,7 @@ import groovy.transform.InheritConstructors
 import nextflow.exception.ProcessException
 import nextflow.exception.ProcessRetryableException
 import nextflow.exception.ProcessUnrecoverableException
+import nextflow.processor.TaskBean
 import nextflow.processor.TaskHandler
 import nextflow.processor.TaskRun
 import nextflow.processor.TaskStatus
@@ -30,10 +31,26 @@ class Handler extends TaskHandler {
     @Override
     void submit() {
         def bean = Wrapper.beanOf(task, task.container && executor.usesContainers)
-        def fields = Submission.of(task, bean)
-        new Wrapper(bean).build()
         task.stdout = task.workDir.resolve(TaskRun.CMD_OUTFILE)
         task.stderr = task.workDir.resolve(TaskRun.CMD_ERRFILE)
+        def remote = bean.inputFiles.findAll { it.value instanceof RemotePath }
+        if (!remote) {
+            pass(bean)
+            return
+        }
+        status = TaskStatus.SUBMITTED
+        executor.server.send('Fetch', [uris: remote.values()*.uriText()]) { Map reply ->
+            inBackground {
+                if (reply.type != 'Fetched') return end(reply)
+                remote.keySet().eachWithIndex { name, i -> bean.inputFiles[name] = Path.of(reply.paths[i]) }
+                pass(bean)
+            }
+        }
+    }
+
+    protected void pass(TaskBean bean) {
+        def fields = Submission.of(task, bean)
+        new Wrapper(bean).build()
         status = TaskStatus.SUBMITTED
         executor.server.send('Submit', fields) { Map reply -> receive(reply) }
     }
@@ -67,24 +84,31 @@ class Handler extends TaskHandler {
         started |= reply.type in ['Started', 'Ended']
         if (reply.type == 'Ended' && reply.exit_code == 0 &&
                 (reply.wants_outputs || task.targetDir != task.workDir)) {
-            executor.collectors.execute { handOverOutputs(reply) }
+            inBackground { handOverOutputs(reply) }
         } else if (reply.type != 'Started') {
             end(reply)
         }
     }
 
+    /** Off the thread that reads replies. */
+    protected void inBackground(Closure work) {
+        executor.helpers.execute {
+            try {
+                work()
+            } catch (Throwable error) {
+                end(type: 'Failed', message: error.message ?: error.toString(), retry: 'as declared')
+            }
+        }
+    }
+
     /** Before Nextflow publishes them, which may move them. */
     protected void handOverOutputs(Map reply) {
-        try {
-            if (!reply.wants_outputs) {
-                Wrapper.moveToStoreDir(task)
-                end(reply)
-                return
-            }
+        if (reply.wants_outputs) {
             def fields = [process: task.processor.name, index: task.index, paths: outputPaths()]
             executor.server.send('Store', fields) { end(reply) }
-        } catch (Throwable error) {
-            end(type: 'Failed', message: error.message ?: error.toString(), retry: 'as declared')
+        } else {
+            Wrapper.moveToStoreDir(task)
+            end(reply)
         }
     }
 
@@ -102,7 +126,7 @@ class Handler extends TaskHandler {
             .collectMany { it instanceof Path ? [it] : it ?: [] }*.toString()
     }
 
-    private void end(Map reply) {
+    protected void end(Map reply) {
         ending = reply
         executor.signal()
     }

@@ -7,6 +7,7 @@ import java.util.concurrent.atomic.AtomicLong
 import com.google.gson.Gson
 import com.google.gson.GsonBuilder
 import groovy.transform.CompileStatic
+import nextflow.Global
 import nextflow.Session
 import nextflow.exception.AbortOperationException
 import org.slf4j.Logger
@@ -17,10 +18,8 @@ import org.slf4j.LoggerFactory
 class Server {
     // Nextflow shows only the loggers of its own package.
     private static final Logger log = LoggerFactory.getLogger('nextflow.taskberth')
-    private static final Gson JSON =
-        new GsonBuilder().serializeNulls().serializeSpecialFloatingPointValues().create()
+    private static final Gson JSON = new GsonBuilder().serializeNulls().create()
 
-    private final Session session
     private final Process process
     private final Writer requests
     private final Thread reader
@@ -28,9 +27,8 @@ class Server {
     private final Map<String, Closure> listeners = new ConcurrentHashMap<>()
     private volatile boolean ending
 
-    Server(Session session) {
-        this.session = session
-        process = new ProcessBuilder(TaskberthPlugin.python, '-Pm', 'taskberth_nextflow.server')
+    Server(String python) {
+        process = new ProcessBuilder(python, '-Pm', 'taskberth_nextflow.server')
             .redirectError(ProcessBuilder.Redirect.INHERIT)
             .start()
         requests = process.outputStream.newWriter('UTF-8')
@@ -38,20 +36,29 @@ class Server {
     }
 
     /** `listener` gets each reply, on the one thread that reads them. */
-    void send(String type, Map<String, Object> fields, Closure listener) {
+    void send(String type, Map fields, Closure listener) {
         String id = lastId.incrementAndGet().toString()
         listeners[id] = listener
-        tell(type, fields + ([id: id] as Map<String, Object>))
+        tell(type, fields + [id: id])
     }
 
-    Map ask(String type, Map<String, Object> fields) {
+    Map ask(String type, Map fields) {
         def answer = new CompletableFuture<Map>()
         send(type, fields) { Map reply -> answer.complete(reply) }
         return answer.get()
     }
 
-    void tell(String type, Map<String, Object> fields) {
-        String line = JSON.toJson(fields + ([type: type] as Map<String, Object>))
+    /** As `ask`, but a failure is thrown. */
+    Map require(String type, Map fields) {
+        def reply = ask(type, fields)
+        if (reply.type in ['Failed', 'Dropped']) {
+            throw new AbortOperationException(reply.message as String ?: 'taskberth has ended')
+        }
+        return reply
+    }
+
+    void tell(String type, Map fields) {
+        String line = JSON.toJson(fields + [type: type])
         try {
             synchronized (requests) {
                 requests.write(line + '\n')
@@ -65,7 +72,7 @@ class Server {
     /** The first state given stands. */
     void end(String state) {
         ending = true
-        tell('End', [state: state] as Map<String, Object>)
+        tell('End', [state: state])
     }
 
     /** Returns once no task is left, and the cache has what it should keep. */
@@ -80,7 +87,8 @@ class Server {
             log.debug("Cannot read from taskberth: $error")
         }
         int code = process.waitFor()
-        if (!ending && !session.aborted) {
+        def session = (Session) Global.session
+        if (session && !ending && !session.aborted) {
             log.error("taskberth ended during the run, with exit code $code. Run it again")
             session.abort(new AbortOperationException('taskberth ended during the run'))
         }

@@ -20,7 +20,7 @@ class Submission {
             image: bean.containerImage,
             request: Directives.request(task.config),
             run_options: docker.runOptions?.toString() ?: '',
-            passed_variables: Directives.plain(docker.envWhitelist ?: []),
+            passed_variables: names(docker.envWhitelist ?: []),
             secrets: secrets(bean.secretNames),
             time_ms: task.config.getTime()?.toMillis(),
             cacheable: task.processor.isCacheable(),
@@ -60,6 +60,10 @@ class Submission {
         def options = ['glob', 'hidden', 'includeInputs', 'type', 'maxDepth', 'followLinks']
         [path: output.getFilePatterns(task.context, task.workDir)*.toString()] +
             options.collectEntries { [it, output[it]] }
+    }
+
+    private static List<String> names(Object listed) {
+        (listed instanceof Collection ? listed*.toString() : listed.toString().tokenize(','))*.trim()
     }
 
     private static Map secrets(List<String> names) {

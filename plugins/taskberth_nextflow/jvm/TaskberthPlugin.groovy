@@ -12,6 +12,7 @@ import org.slf4j.LoggerFactory
 
 class TaskberthPlugin extends BasePlugin {
     static String python
+    static Server server
 
     TaskberthPlugin(PluginWrapper wrapper) {
         super(wrapper)
@@ -20,6 +21,7 @@ class TaskberthPlugin extends BasePlugin {
     @Override
     void start() {
         super.start()
+        server = new Server(python)  // now, so that it loads while Nextflow does
         // Nextflow has no hook for new directives, but looks each one up in this list.
         directivesOwner().DIRECTIVES.addAll(Directives.ORDER, Directives.WAIT)
         if (System.getenv('NXF_TASKBERTH_CHOICES')) logToStandardError()
