@@ -32,11 +32,17 @@ class Run:
     """Thread-safe. Each part is set up when a call first needs it. `close` must be called."""
 
     def __init__(
-        self, name: str, settings: Settings, listener: Listener, many_calls: bool = True
+        self,
+        name: str,
+        settings: Settings,
+        listener: Listener,
+        many_calls: bool = True,
+        run_id: str | None = None,
     ) -> None:
+        """`run_id` is from `new_run_id`, for an engine that must know it before it starts."""
         if settings.environment and not settings.environment.is_file():
             raise UsageError(f"--environment: {settings.environment} is not a file")
-        self.id = new_run_id()
+        self.id = run_id or new_run_id()
         self.settings = within_parent_grant(settings)
         self.machine = Machine(self.settings)
         self.supervisor = Supervisor(settings.stop_grace)
