@@ -206,7 +206,8 @@ class Container:
             # A daemon that is shutting down stops its containers, and the wait returns as for any
             # exit. But it refuses this new connection, or else systemd holds it until a restart.
             state: dict[str, Any] = api.inspect_container(self._name)["State"]
-        self._daemon_was_lost |= self._engine.restarted_since(state["StartedAt"])
+        if not (self._holder and self._holder.is_alive):  # which rules out a restart
+            self._daemon_was_lost |= self._engine.restarted_since(state["StartedAt"])
         return state
 
     def _take_back(self, capture: Capture) -> None:
