@@ -40,7 +40,7 @@ def run_workflow(arguments: Namespace, settings: Settings) -> int:
     target, inputs, given = load_inputs(document, arguments, cfg, settings, running=True)
     refuse_gaps(target, inputs, given, settings)
     listener = PlainProgress() if arguments.verbose else progress_for_stderr()
-    wdl_run.chosen[cfg] = wdl_run.Chosen(settings, listener, arguments.env)
+    wdl_run.chosen[cfg] = wdl_run.Chosen(settings, listener, arguments.env, given.findings)
     run_dir = None
     try:
         run_dir, outputs = WDL.runtime.run(cfg, target, inputs, run_dir=arguments.dir)

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,6 +16,7 @@ from WDL.runtime.config import Loader
 from WDL.runtime.task_container import TaskContainer
 
 from taskberth.plugin_api import (
+    Finding,
     Listener,
     PlainProgress,
     Run,
@@ -35,6 +36,7 @@ class Chosen(NamedTuple):
     settings: Settings
     listener: Listener
     env: Mapping[str, str]  # for every task
+    gaps: Sequence[Finding] = ()  # in the inputs
 
 
 # By miniwdl's configuration object, which is all that its hooks have in common.
@@ -70,7 +72,7 @@ def opened(
         return
     miniwdl_private.install(_call_of, _submit, _localize)
     with as_miniwdl_errors(), contextlib.ExitStack() as cleanup:
-        settings, listener, env = chosen.get(cfg) or _chosen_by_miniwdl(cfg, logger)
+        settings, listener, env, gaps = chosen.get(cfg) or _chosen_by_miniwdl(cfg, logger)
         run = Run(target.name, settings, listener, many_calls=isinstance(target, Tree.Workflow))
         cleanup.push(lambda kind, error, traceback: run.close("failed" if error else "succeeded"))
         wdl_run = open_runs[cfg] = WdlRun(cfg, run, env, cleanup)
@@ -78,9 +80,8 @@ def opened(
         cleanup.enter_context(_cancelling_on_signal(run, logger))
         cleanup.callback(wdl_run.queue.close)
         miniwdl_private.accept_schemes(cfg, run.uris.schemes)
-        for warning in refuse_if_hopeless(
-            task_requests(target, inputs, settings.local_types), run.machine
-        ):
+        requests = task_requests(target, inputs, settings.local_types)
+        for warning in refuse_if_hopeless(requests, run.machine, gaps):
             run.warn(warning.unlabelled)
         try:
             yield

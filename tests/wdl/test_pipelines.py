@@ -180,3 +180,14 @@ def test_a_retry_may_not_outgrow_the_maximum(lab, gpus, docker):
     lab.write("job.wdl", task("dd if=/dev/zero of=/dev/null bs=1200M count=1", search))
     assert "INVALID_TASK_RESOURCE_VALUE" in start(lab, "job.wdl").finish(check=False).stderr
     assert len(events(lab, "reserved")) == 1
+
+
+def test_a_run_warns_at_its_start_of_a_file_that_a_later_call_may_need(lab):
+    source = """
+        version 1.0
+        workflow maybe { scatter (i in range(0)) { call read { input: ref = "s3://refs/gone" } } }
+        task read { input { File ref } command <<< cat ~{ref} >>> }
+    """
+    config = lab.write("lab.toml", '[uris]\n"s3://refs/" = "data"')
+    run = start(lab, lab.write("job.wdl", source), "--config", config, "--runtime", "host")
+    assert "s3://refs/gone is mapped to" in run.finish().stderr
