@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from benchmarks.bench import WORKLOADS, Row, medians
+from tests.rig.images import TINY
 from tests.rig.nextflow import fetch
 
 _TASKS = 200
@@ -20,7 +21,8 @@ def scatter(bench):
         return seconds
 
     workload = WORKLOADS / "scatter.nf"
-    local = "nextflow", "run", workload, "-ansi-log", "false", "-with-docker", f"--tasks={_TASKS}"
+    local = "nextflow", "run", workload, "-ansi-log", "false", f"--tasks={_TASKS}"
+    local += "-with-docker", TINY
     run(1, "taskberth", "run", workload, "tasks=1", "--dir")  # compiles the plugin
     contenders = {
         "ours": lambda: run(_TASKS, "taskberth", "run", workload, f"tasks={_TASKS}", "--dir"),

@@ -211,7 +211,7 @@ class NextflowCall:
         message = f"{task.name} {outcome}"
         if isinstance(outcome, Interrupted):
             self._interruptions += 1
-            again = self._interruptions <= _INTERRUPTIONS_RETRIED
+            again = task.retries_interruptions and self._interruptions <= _INTERRUPTIONS_RETRIED
             return Failed(task.id, message, "always" if again else "as declared")
         if isinstance(outcome, OutOfMemory):
             remedy = "Raise its memory, or add errorStrategy 'retry', which doubles it"

@@ -6,7 +6,7 @@ import pickle
 
 import msgspec
 
-from taskberth.plugin_api import Settings
+from taskberth.plugin_api import Settings, run_variables
 
 # jvm/TaskberthPlugin.groovy reads these too.
 CHOICES, VERBOSE = "NXF_TASKBERTH_CHOICES", "NXF_TASKBERTH_VERBOSE"
@@ -14,6 +14,7 @@ CHOICES, VERBOSE = "NXF_TASKBERTH_CHOICES", "NXF_TASKBERTH_VERBOSE"
 
 class Choices(msgspec.Struct, frozen=True):
     settings: Settings
+    run_id: str  # chosen early, as a config may read it from the environment
     env: dict[str, str] = {}  # for every task
     given: list[str] = []  # the names of the parameters that the user gave
     folder: str | None = None  # --dir
@@ -21,7 +22,7 @@ class Choices(msgspec.Struct, frozen=True):
 
     def as_variables(self) -> dict[str, str]:
         """Pickled, as settings hold values whose types JSON would lose."""
-        return {CHOICES: base64.b64encode(pickle.dumps(self)).decode()}
+        return run_variables(self.run_id) | {CHOICES: base64.b64encode(pickle.dumps(self)).decode()}
 
 
 def take_choices() -> Choices | None:

@@ -13,13 +13,15 @@ RunState = Literal["succeeded", "failed", "cancelled"]
 class Request(msgspec.Struct, frozen=True):
     """A process's resource directives."""
 
-    order: Any  # as written, but that a valid memory is {"bytes": N}
+    order: Any  # as written, but that each valid memory is {"bytes": N}
     cpus: int | None
     memory_bytes: int | None
     accelerator_count: int | None
     accelerator_type: str | None
     wait_minutes: Any
     container_options: str
+    max_cpus: Any = None
+    max_memory: Any = None  # as in `order`
 
 
 class Process(msgspec.Struct, frozen=True):
@@ -96,6 +98,7 @@ class Submit(_Message, frozen=True):
     passed_variables: list[str]
     secrets: dict[str, str | None]
     time_ms: int | None
+    retries_interruptions: bool
     cacheable: bool
     has_store_dir: bool
     in_scratch: bool  # then the wrapper stages the files

@@ -38,7 +38,8 @@ class PipelineRun:
             raise RulesBroken(gaps)
         name = pipeline_name(opened.script)
         self._send = send
-        self._run = run = Run(name, settings, PlainProgress(None if choices else self._log))
+        progress = PlainProgress(None if choices else self._log)
+        self._run = run = Run(name, settings, progress, run_id=choices.run_id if choices else None)
         for gap in gaps:
             run.warn(gap.unlabelled)
         exports = export_folders(

@@ -23,7 +23,7 @@ from taskberth_nextflow.messages import Process, Request
 
 _GB = 1024 * MIB  # Nextflow's
 _CPUS = "cpus"
-_KEYS = (rules.TYPE, rules.COUNT, _CPUS, rules.MEMORY, rules.WAIT)
+_KEYS = (rules.TYPE, rules.COUNT, _CPUS, rules.MEMORY, rules.WAIT, rules.MAX_CPU, rules.MAX_MEMORY)
 _EXAMPLE = f"[{rules.TYPE}: 'nvidia-l4', {rules.COUNT}: 1]"
 
 
@@ -88,7 +88,11 @@ class ResourceReader:
             rules.CPU: request.cpus,
             rules.MEMORY: request.memory_bytes,
             rules.WAIT: request.wait_minutes,
+            rules.MAX_CPU: request.max_cpus,
+            rules.MAX_MEMORY: request.max_memory,
         }
+        if not self._convert_size(values, rules.MAX_MEMORY):
+            return rules.Reading(None, [])
         return self._rules.read_plain(self._place, self._fields(values), None)
 
     def _read_order(self, request: Request) -> rules.Reading:
@@ -96,6 +100,9 @@ class ResourceReader:
             "accelerator": request.accelerator_count or request.accelerator_type,
             rules.WAIT: request.wait_minutes,
         }
+        if request.max_cpus is not None or request.max_memory is not None:
+            problem = f"{rules.MAX_CPU} or {rules.MAX_MEMORY} is set beside {rules.ORDER}"
+            self._error("search", problem, "Move it into a GPU profile")
         for name in filter(ignored.get, ignored):
             problem = f"{name} is ignored beside {rules.ORDER}"
             self._findings.append(
@@ -124,15 +131,24 @@ class ResourceReader:
             values[rules.CPU] = None if cpus is None else _whole_cpus(cpus)
         except ValueError:
             return self._error("11", f"cpus cannot be {_shown(cpus)}", "Use a number, such as 8")
-        match values.get(rules.MEMORY, {"bytes": request.memory_bytes}):
+        if request.memory_bytes is not None:
+            values.setdefault(rules.MEMORY, {"bytes": request.memory_bytes})
+        if all(self._convert_size(values, name) for name in (rules.MEMORY, rules.MAX_MEMORY)):
+            return self._fields(values)
+        return rules.Unknown()
+
+    def _convert_size(self, values: dict[str, Any], name: str) -> bool:
+        """Down to whole GB. False after an error."""
+        match values.get(name):
             case {"bytes": int(size)}:
-                values[rules.MEMORY] = f"{max(1, size // _GB)} GiB"
-            case {"bytes": None}:
+                values[name] = f"{max(1, size // _GB)} GiB"
+            case None:
                 pass
             case other:
                 remedy = "Use one of Nextflow's units, B to TB, as in '24 GB' or 24.GB"
-                return self._error("11", f"memory cannot be {_shown(other)}", remedy)
-        return self._fields(values)
+                self._error("11", f"{name} cannot be {_shown(other)}", remedy)
+                return False
+        return True
 
     def _fields(self, values: dict[str, Any]) -> list[rules.Field]:
         return [rules.Field(name, value, self._place) for name, value in values.items()]

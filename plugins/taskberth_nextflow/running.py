@@ -20,7 +20,6 @@ from taskberth.plugin_api import (
     UsageError,
     errors_in,
     new_run_id,
-    run_variables,
     user_folder,
 )
 from taskberth_nextflow import preview
@@ -41,8 +40,7 @@ def become_nextflow(arguments: Namespace, settings: Settings) -> NoReturn:
         command += ["-params-file", _inherited_file(values)]
     if arguments.dir:
         command += ["-work-dir", os.path.abspath(f"{arguments.dir}/work")]
-    env = Choices(settings, arguments.env, given, arguments.dir).as_variables()
-    env |= run_variables(new_run_id())
+    env = Choices(settings, new_run_id(), arguments.env, given, arguments.dir).as_variables()
     env |= {VERBOSE: "1"} if arguments.verbose else {}
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as it was before Python started
     try:
@@ -60,7 +58,7 @@ def survey(arguments: Namespace, settings: Settings) -> Survey:
         command = [_nextflow(), "-quiet", "-log", f"{scratch}/log", *_run_words(arguments)]
         command += ["-c", str(config), "-preview", "-work-dir", f"{scratch}/work"]
         command += ["-params-file", str(params)] if values else []
-        env = Choices(settings, preview_in=scratch).as_variables() | run_variables(new_run_id())
+        env = Choices(settings, new_run_id(), preview_in=scratch).as_variables()
         # In the history, this would be the run that a later -resume takes up.
         command += [] if "-name" in command else ["-name", "check"]
         env |= {"NXF_IGNORE_RESUME_HISTORY": "true", "NXF_CACHE_DIR": f"{scratch}/cache"}

@@ -22,8 +22,11 @@ STUBBORN = """
 """
 
 
-def wait_for_task(lab, run):
-    wait_until(lambda: not run.running or list(lab.work.glob("work/*/*/began")), timeout=100)
+def wait_for_task(lab, run, count=1):
+    def have_begun():
+        return len(list(lab.work.glob("work/*/*/began"))) >= count
+
+    wait_until(lambda: not run.running or have_begun(), timeout=100)
     assert run.running, run.stderr
 
 
@@ -103,18 +106,23 @@ def test_a_removed_container_is_run_again_without_using_up_a_retry(nf, lab, dock
             output: stdout
             script: "mkdir /flags/once && touch began && sleep 600; echo attempt $task.attempt"
         }
-        workflow { job | view }
+        process once {
+            omicsRetryOn5xx false
+            errorStrategy 'ignore'
+            script: 'touch began; sleep 600'
+        }
+        workflow { job | view; once() }
         """
     )
     (lab.work / "flags").mkdir()
     run = nf.start()
-    wait_for_task(lab, run)
+    wait_for_task(lab, run, count=2)
     docker.remove_containers(lab.containers())
     assert said(run.finish()) == ["attempt 1"]
     assert "interrupted" in run.stderr
+    assert len(nf.attempts("once")) == 1
 
 
-@on_every_version
 def test_a_broken_rule_found_at_run_time_is_never_retried_or_ignored(nf):
     nf.write(
         """
@@ -132,22 +140,25 @@ def test_a_broken_rule_found_at_run_time_is_never_retried_or_ignored(nf):
     assert "main.nf:1: [rule 11] task job: cpus cannot be -2" in run.stderr
 
 
+@on_every_version
 def test_check_and_run_report_every_mistake_before_any_task(nf, lab):
     nf.write(
         """
         process fine { cpus 2; script: 'true' }
-        process later { memory { 1.GB * task.attempt }; script: 'true' }
+        process later { memory { 1.GB * n }; input: val n; script: 'true' }
         process unit { omicsResourceFallbackOrder([[memory: '4 GiB']]); script: 'true' }
         process card { accelerator 1, type: 'nvidia-l4'; script: 'true' }
-        workflow { fine(); later(); unit(); card() }
+        process first { memory { 3.GB * task.attempt * params.size }; script: 'true' }
+        workflow { fine(); later(1); unit(); card(); first() }
         """,
-        "trace.enabled = true",
+        "trace.enabled = true; params.size = 2",
     )
     checked = lab.run("taskberth", "check", "main.nf", "--json", check=False)
     assert checked.returncode == 1
     report = json.loads(checked.stdout)
     where = {each["call"]: each["where"] for each in report["landings"]}
     assert (where["fine"], where["later"]) == ("2 cores, 1 GiB", "known at run time")
+    assert where["first"] == "1 core, 6 GiB"
     found = [(each["task"], each["rule"], each["place"]["line"]) for each in report["findings"]]
     assert found == [("unit", "11", 3), ("card", "machine", 4)]
     assert sorted(path.name for path in lab.work.iterdir()) == ["main.nf", "nextflow.config"]

@@ -44,7 +44,9 @@ def test_a_scatter_uses_both_cards_and_never_one_twice_at_once(nf, lab, gpus, do
     nf.write(
         """
         process shard {
-            accelerator 1, type: 'nvidia-l4'
+            accelerator 1, type: 'nvidia-l40s, nvidia-l4'
+            omicsMaxCpu 8
+            omicsMaxMemory 4.GB
             containerOptions "-v $launchDir/cards:/cards"
             input: val n
             output: stdout

@@ -35,12 +35,12 @@ PIPELINE = """
     workflow {
         def rows = Channel.fromPath(params.sheet).splitCsv().map { [it[0], file(it[1])] }
         fold(rows, file(params.weights, checkIfExists: true), '/opt/sample.fa') | summary
-        println "on AWS: $params.on_aws"
+        println params.run
     }
 """
 CONFIG = """
     params {
-        on_aws = System.getenv('AWS_WORKFLOW_RUN') as boolean
+        run = System.getenv('AWS_WORKFLOW_RUN_ID')
         weights = 's3://{{BUCKET}}/weights/'
         unread = 's3://{{BUCKET}}/absent.fa'
         outdir = '/mnt/workflow/pubdir'
@@ -94,12 +94,13 @@ def test_a_bundle_runs_unedited(nf, lab, gpus, docker, bundle):
     lab.write("inputs.yml", "pipe.sheet: s3://{{BUCKET}}/sheet.csv\ndepth: 2\n")
     options = "-i", "inputs.yml", "--config", lab.write("lab.toml", SETTINGS), "--dir", "runs"
     run = lab.run("taskberth", "run", bundle, *options)
-    assert said(run) == ["on AWS: true"]
+    [run_id] = said(run)
+    assert events(lab, "started")[0]["run"] == run_id
     assert "data/absent.fa, but nothing is there" in run.stderr
     assert told(run, "not cached") == {"summary (1)"}
     assert (lab.work / "data/weights/model").read_text() == "model\n"
     shutil.rmtree(lab.work / "runs/work")
-    folder = lab.work / "runs" / f"{events(lab, 'started')[0]['run']}_pipe"
+    folder = lab.work / "runs" / f"{run_id}_pipe"
     assert f"the published files are in {folder}/pubdir" in run.stderr
     assert "summary" in (folder / "pubdir/trace.txt").read_text()
     expected = {

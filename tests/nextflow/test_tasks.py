@@ -51,7 +51,7 @@ def test_directives_reach_the_task_and_reports_are_written(nf, lab, docker):
         process makes_links {{
             input: path 'in'
             output: path 'folder'
-            script: 'mkdir folder; ln -s $PWD/in folder/link'
+            script: 'mkdir folder; ln -s "$PWD/in" folder/link'
         }}
         process follows_links {{
             input: path 'folder'

@@ -30,6 +30,7 @@ def read(**directives):
         ({"order": [L4]}, ("nvidia-l4", 1, 4, 16384)),
         ({"order": [L4], "cpus": 2, "memory_bytes": 5 * GB // 2}, ("nvidia-l4", 1, 2, 2048)),
         ({"memory_bytes": 5 * GB // 2}, (None, 0, 1, 2560)),
+        ({"order": [L4 | {"omicsMaxMemory": {"bytes": 8 * GB}}]}, ("nvidia-l4", 1, 4, 8192)),
         ({"accelerator_count": 2}, ("any", 2, 1, 1024)),
         ({"container_options": "--gpus all"}, ("any", 1, 1, 1024)),
         ({"container_options": "--rm --gpus=2"}, ("any", 2, 1, 1024)),
@@ -62,6 +63,20 @@ def test_mistakes_are_worded_for_nextflow(order, rule, words):
     assert reading.profiles is None
     assert finding.rule == rule
     assert words in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("directives", "words"),
+    [
+        ({"accelerator_count": 1, "cpus": 4, "max_cpus": 2}, "omicsMaxCpu"),
+        ({"accelerator_count": 1, "max_memory": "8 GiB"}, 'omicsMaxMemory cannot be "8 GiB"'),
+        ({"order": [L4], "max_cpus": 8}, "Move it into a GPU profile"),
+    ],
+)
+def test_the_maximums_of_a_search_are_checked(directives, words):
+    reading = read(**directives)
+    assert reading.profiles is None
+    assert words in str(reading.findings[0])
 
 
 def test_docker_options(tmp_path, monkeypatch):

@@ -11,17 +11,23 @@ import nextflow.util.MemoryUnit
 /** What a process asks for, as plain values. Nextflow has already applied the config's precedence. */
 class Directives {
     static final String ORDER = 'omicsResourceFallbackOrder', WAIT = 'omicsResourceWaitTimeoutInMin'
+    static final String MAX_CPU = 'omicsMaxCpu', MAX_MEMORY = 'omicsMaxMemory'
+    static final String RETRY = 'omicsRetryOn5xx'
+    static final List<String> ADDED = [ORDER, WAIT, MAX_CPU, MAX_MEMORY, RETRY]
 
-    /** Before any task exists. `request` is null if that depends on the task. */
+    /** Before any task exists. */
     static Map describe(TaskProcessor process) {
         def config = process.config
         def written = ['cpus', 'memory', 'accelerator', 'resourceLimits', 'containerOptions', 'hints',
-                       ORDER, WAIT].collect { config.get(it) } + [config.get('ext')?.get(ORDER)]
+                       *ADDED].collect { config.get(it) } + [config.get('ext')?.get(ORDER)]
+        def images = new ContainerHandler(process.session.getContainerConfig('docker'))
         [
             name: process.name,
             file: ScriptMeta.get(process.ownerScript).scriptPath.toString(),
-            request: isDynamic(written) ? null : request(config.createTaskConfig()),
-            image: image(process),
+            request: foreseen(process, written) { request(it) },
+            image: foreseen(process, config.get('container')) {
+                images.normalizeImageName(it.getContainer() ? it.getContainer().toString() : null)
+            },
             has_inputs: config.inputs.any { it.class.simpleName != 'DefaultInParam' },
             may_be_skipped: config.get('when') != null || config.get('storeDir') != null ||
                 !(config.get('errorStrategy').toString().toLowerCase() in ['terminate', 'finish']),
@@ -39,6 +45,8 @@ class Directives {
             accelerator_count: accelerator ? accelerator.request : null,
             accelerator_type: accelerator?.type,
             wait_minutes: plain(config.get(WAIT)),
+            max_cpus: plain(config.get(MAX_CPU)),
+            max_memory: size(config.get(MAX_MEMORY)),
             container_options: config.getContainerOptions() ?: '',
         ]
     }
@@ -53,25 +61,37 @@ class Directives {
         value.toString()
     }
 
-    private static String image(TaskProcessor process) {
-        def written = process.config.get('container')
-        if (!written || isDynamic(written)) return null
-        def handler = new ContainerHandler(process.session.getContainerConfig('docker'))
-        handler.normalizeImageName(written.toString())
+    /** What `read` makes of a first attempt's directives, or null if they depend on its inputs. */
+    private static Object foreseen(TaskProcessor process, Object written, Closure read) {
+        def config = process.config.createTaskConfig()
+        if (!isDynamic(written)) return read(config)
+        config.putAll([process: process.name, attempt: 1])
+        config.setContext([:].withDefault { String name ->
+            if (!(name in ['params', 'workflow'])) throw new IllegalStateException(name)
+            process.ownerScript.binding.getVariable(name)
+        })
+        try {
+            return read(config)
+        } catch (Exception ignored) {
+            return null
+        }
     }
 
     private static Object profile(Object written) {
-        def result = plain(written)
-        if (written instanceof Map) {
-            def memory = written.memory
-            try {
-                if (memory instanceof CharSequence) memory = new MemoryUnit(memory.toString().trim())
-                if (memory instanceof MemoryUnit) result.memory = [bytes: memory.toBytes()]
-            } catch (IllegalArgumentException ignored) {
-                // passed on as written, for the server to report
-            }
+        if (!(written instanceof Map)) return plain(written)
+        written.collectEntries { key, value ->
+            [key.toString(), key.toString() in ['memory', MAX_MEMORY] ? size(value) : plain(value)]
         }
-        return result
+    }
+
+    private static Object size(Object written) {
+        try {
+            def size = written instanceof CharSequence ? new MemoryUnit("$written".trim()) : written
+            if (size instanceof MemoryUnit) return [bytes: size.toBytes()]
+        } catch (IllegalArgumentException ignored) {
+            // passed on as written, for the server to report
+        }
+        plain(written)
     }
 
     private static boolean isDynamic(Object value) {

@@ -23,6 +23,7 @@ class Submission {
             passed_variables: names(docker.envWhitelist ?: []),
             secrets: secrets(bean.secretNames),
             time_ms: task.config.getTime()?.toMillis(),
+            retries_interruptions: "${task.config.get(Directives.RETRY)}" != 'false',
             cacheable: task.processor.isCacheable(),
             has_store_dir: bean.targetDir != bean.workDir,
             in_scratch: bean.scratch != null,

@@ -23,7 +23,7 @@ class TaskberthPlugin extends BasePlugin {
         super.start()
         server = new Server(python)  // now, so that it loads while Nextflow does
         // Nextflow has no hook for new directives, but looks each one up in this list.
-        directivesOwner().DIRECTIVES.addAll(Directives.ORDER, Directives.WAIT)
+        directivesOwner().DIRECTIVES.addAll(Directives.ADDED)
         if (System.getenv('NXF_TASKBERTH_CHOICES')) logToStandardError()
     }
 
