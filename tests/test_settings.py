@@ -72,6 +72,12 @@ def test_mistakes_in_a_file(tmp_path, text, message):
         Settings.load(write(tmp_path / "t.toml", text))
 
 
+def test_a_setting_written_below_a_table_is_not_taken_for_an_entry(tmp_path):
+    (path := tmp_path / "lab.toml").write_text('[images]\n"a" = "b"\nruntime = "host"')
+    with pytest.raises(UsageError, match="move it above the first table"):
+        Settings.load(str(path))
+
+
 def test_a_misspelt_variable_is_an_error_and_a_strangers_is_not(monkeypatch):
     monkeypatch.setenv("TASKBERTH_TASK_CPUS", "4")
     monkeypatch.setenv("TASKBERTH_IMAGE_TAG", "1")

@@ -1,13 +1,15 @@
 """Where each task of a workflow would land on this machine, told before any of them starts."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Literal
 
 import msgspec
 
 from taskberth.capacity.overrides import plan_for_task, with_most_cards
 from taskberth.capacity.plan import Plan, Skipped, Step
-from taskberth.errors import GpuFault, NoProfileAvailable, quoted
+from taskberth.errors import GpuFault, NoProfileAvailable, did_you_mean, quoted
 from taskberth.machine.machine import Machine
 from taskberth.profiles.accelerators import ANY_GPU
 from taskberth.profiles.findings import Finding, Place, RulesBroken, Severity, errors_in
@@ -76,7 +78,19 @@ def assess(
             continue
         landings += [_landing(request.call, entry) for entry in plan.entries]
         findings += _machine_findings(request, plan, machine, severity)
-    return landings, unique(findings)
+    return landings, unique([*findings, *_misspelt_patterns(requests, machine.settings)])
+
+
+def _misspelt_patterns(requests: Sequence[TaskRequest], settings: Settings) -> Iterator[Finding]:
+    """Other patterns that match nothing may be meant for other workflows."""
+    tasks = {request.task for request in requests}
+    for pattern, _ in settings.tasks:
+        last_part = re.split("[.:]", pattern)[-1]
+        is_used = any(fnmatchcase(task, pattern) for task in tasks)
+        if not is_used and (nearest := did_you_mean(last_part, tasks)):
+            problem = f"[tasks.{quoted(pattern)}] matches no task{nearest}"
+            remedy = "Use the task's own name, or a pattern"
+            yield Finding("warning", "settings", "", Place("settings", 0), problem, remedy)
 
 
 def unique(findings: Sequence[Finding]) -> list[Finding]:

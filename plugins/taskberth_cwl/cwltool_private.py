@@ -91,6 +91,11 @@ class _SharedEngine(sandboxjs.NodeJSEngine):
             return super().exec_js_process(*arguments, **options)
 
 
+def bind_inputs(target: Process, inputs: Any, context: RuntimeContext) -> None:
+    """As a run begins. Raises WorkflowException if they do not fit, or lack a secondary file."""
+    target._init_job(inputs, context)
+
+
 def check_types(target: Process, inputs: Any) -> None:
     """The part of `_init_job` that reads no file. Raises ValidationException."""
     declared = {process.shortname(each["id"]) for each in target.tool["inputs"]}

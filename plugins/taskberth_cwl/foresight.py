@@ -27,7 +27,7 @@ def with_defaults(process: Process, given: Known) -> Known:
     defaults = {shortname(each["id"]): each.get("default") for each in process.tool["inputs"]}
 
     def value(name: str) -> Any:
-        found = given(name) if name in defaults else None
+        found = given(name) if name in defaults else rules.Unknown()
         found = defaults.get(name) if found is None else found
         # What cwltool tells of a file, such as its size, is filled in as a job starts.
         return rules.Unknown() if any(files_in(found)) else found

@@ -5,12 +5,15 @@ import os
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
+from cwltool.command_line_tool import PathCheckingMode
 from cwltool.process import Process, shortname
+from schema_salad.exceptions import ValidationException
 from schema_salad.ref_resolver import file_uri
 
 from taskberth.plugin_api import Inputs, Settings, UsageError, did_you_mean, is_uri
+from taskberth_cwl.cwltool_private import check_types
 from taskberth_cwl.documents import Document, files_in, local_path
 from taskberth_cwl.reachable import is_optional, name_of
 
@@ -25,7 +28,14 @@ def complete_inputs(
     written = {name: value for name, value in loaded.items() if name not in defaults} | {
         name: loaded[name] for name in defaults if loaded.get(name) is not defaults[name]
     }
-    given = Inputs(arguments.workflow, arguments.input_file, name_of(target), settings, written)
+    given = Inputs(
+        arguments.workflow,
+        arguments.input_file,
+        name_of(target),
+        settings,
+        written,
+        arguments.inputs,
+    )
     values = given.values
     values |= _read_assignments(arguments.inputs, types)
     given.add_defaults(declared)
@@ -39,6 +49,13 @@ def complete_inputs(
     given.note_missing(absent, running or bool(arguments.input_file))
     for name in declared:
         _check_files(name, values.get(name), given)
+        if not running:
+            _warn_of_odd_names(name, values.get(name), given)
+    if not absent:
+        try:
+            check_types(target, values)
+        except ValidationException as error:
+            given.note_gap(" ".join(str(error).split()), "Correct its value")
     return given
 
 
@@ -51,8 +68,15 @@ def _with_files(value: Any, kind: Any) -> Any:
         return [_with_files(item, kind["items"]) for item in value]
     if kind not in ("File", "Directory") or not isinstance(value, str):
         return value
-    location = file_uri(value) if os.path.isabs(value) else value
-    return {"class": kind, "location": location} if is_uri(location) else value
+    return _located(value, kind) if is_uri(value) or os.path.isabs(value) else value
+
+
+def _located(text: str, kind: str) -> Document:
+    """A location is a URI, in which the # or % of a file's or an object's name is escaped."""
+    if not is_uri(text):
+        return {"class": kind, "location": file_uri(os.path.abspath(text))}
+    is_escaped = text.startswith(("file:", "http:", "https:"))
+    return {"class": kind, "location": text if is_escaped else quote(text, safe=":/{}")}
 
 
 def _check_files(name: str, value: Any, given: Inputs) -> None:
@@ -65,12 +89,18 @@ def _check_files(name: str, value: Any, given: Inputs) -> None:
             given.note_uri(unquote(location), is_folder)
 
 
+def _warn_of_odd_names(name: str, value: Any, given: Inputs) -> None:
+    for file in files_in(value):
+        basename = file.get("basename") or unquote(file.get("location", "")).rpartition("/")[2]
+        if basename and not PathCheckingMode.STRICT.value.match(basename):
+            problem = f"the input {name} is named {basename!r}, which a shell could misread"
+            given.note_gap(problem, "Rename it, or run with --relax-path-checks", "warning")
+
+
 def _read_assignments(words: Sequence[str], types: Document) -> Document:
     """Repeating a name adds to its array."""
     values: Document = {}
-    for name, equals, text in (word.partition("=") for word in words):
-        if not equals:
-            raise UsageError(f"{name} is not NAME=VALUE; a file of inputs goes after -i")
+    for name, _, text in (word.partition("=") for word in words):
         if name not in types:
             known = ", ".join(types) or "none"
             raise UsageError(f"there is no input {name}{did_you_mean(name, types)}; it has {known}")
@@ -89,11 +119,9 @@ def _without_null(kind: Any) -> Any:
 
 def _value(name: str, text: str, kind: Any) -> Any:
     if kind in ("File", "Directory"):
-        if "://" in text:
-            return {"class": kind, "location": text}
-        if not (os.path.isfile if kind == "File" else os.path.isdir)(text):
+        if not (is_uri(text) or (os.path.isfile if kind == "File" else os.path.isdir)(text)):
             raise UsageError(f"{name}: there is no {kind.lower()} {text}; check the path")
-        return {"class": kind, "location": file_uri(os.path.abspath(text))}
+        return _located(text, kind)
     if kind == "string":
         return text
     try:

@@ -21,6 +21,7 @@ def invoke_cwltool(
     executor: JobExecutor,
     log_handler: logging.Handler | None = None,
     stdin: IO[str] = sys.stdin,
+    stdout: IO[str] | None = None,
 ) -> int:
     """The exit code."""
     share_one_javascript_engine()
@@ -31,6 +32,7 @@ def invoke_cwltool(
         return cwltool.main.main(
             args=flags,
             stdin=stdin,
+            stdout=stdout,
             versionfunc=_versions if flags.version else lambda: "taskberth-cwl",
             logger_handler=log_handler,
             custom_schema_callback=lambda: install_schemas(development_too=flags.enable_dev),

@@ -60,7 +60,8 @@ class RemoteFiles:
                 if not is_remote(obj) or (url := obj["location"]) in self:
                     return super().visit(obj, stagedir, basedir, copy, staged)
                 folder = obj.get("dirname") or stagedir
-                target, kind = f"{folder}/{obj['basename']}", "Writable" * copy + obj["class"]
+                target = os.path.join(folder, obj["basename"])
+                kind = "Writable" * copy + obj["class"]
                 self.update(url, os.path.realpath(path_of(obj)), target, kind, staged)
                 self.visitlisting(obj.get("listing", []), target, basedir, copy, staged=False)
                 return self.visitlisting(

@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import sys
+import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -14,9 +15,9 @@ from typing import Any
 
 from cwltool.argparser import arg_parser
 from cwltool.context import RuntimeContext
+from cwltool.errors import WorkflowException
 from cwltool.executors import JobExecutor
 from cwltool.process import Process, shortname
-from schema_salad.exceptions import ValidationException
 
 from taskberth.plugin_api import (
     Inputs,
@@ -32,8 +33,8 @@ from taskberth.plugin_api import (
     refuse_if_hopeless,
 )
 from taskberth_cwl import names
-from taskberth_cwl.cwltool_private import check_types
-from taskberth_cwl.documents import requirement
+from taskberth_cwl.cwltool_private import bind_inputs
+from taskberth_cwl.documents import files_in, requirement
 from taskberth_cwl.inputs import complete_inputs
 from taskberth_cwl.invocation import invoke_cwltool
 from taskberth_cwl.job_executor import Options, TaskberthExecutor
@@ -77,7 +78,7 @@ def survey(arguments: Namespace, settings: Settings) -> Survey:
 
     def check(target: Process, given: Inputs, context: RuntimeContext) -> _Result:
         if all(finding.severity == "warning" for finding in given.findings):
-            _check_types(target, given)
+            _check_secondary_files(target, given, context)
         tasks = task_requests(target, given.values, settings.local_types, arguments.healthomics)
         surveys.append(Survey(tasks, given.findings, given.uris))
         return None, "success"
@@ -87,11 +88,16 @@ def survey(arguments: Namespace, settings: Settings) -> Survey:
     return surveys[0]
 
 
-def _check_types(target: Process, given: Inputs) -> None:
-    try:
-        check_types(target, given.values)
-    except ValidationException as error:
-        given.note_gap(" ".join(str(error).split()), "Correct its value")
+def _check_secondary_files(target: Process, given: Inputs, context: RuntimeContext) -> None:
+    """Only where all inputs are local, as a check downloads nothing."""
+    locations = (file.get("location", "_:") for file in files_in(given.values))
+    if all(location.startswith(("file:", "_:")) for location in locations):
+        with tempfile.TemporaryDirectory() as scratch:
+            context.toplevel, context.tmpdir_prefix, context.outdir = True, f"{scratch}/", scratch
+            try:
+                bind_inputs(target, given.values, context)
+            except WorkflowException as error:
+                given.note_gap(" ".join(str(error).split()), "Mend the input")
 
 
 def _load_and(action: _Action, arguments: Namespace, settings: Settings, running: bool) -> int:
@@ -108,7 +114,10 @@ def _load_and(action: _Action, arguments: Namespace, settings: Settings, running
     executor = _WithInputs(
         action, partial(complete_inputs, arguments=arguments, settings=settings, running=running)
     )
-    code = invoke_cwltool(flags, executor, _ToStderr(verbose), stdin)
+    result = io.StringIO()  # cwltool ends it with no newline, and then logs
+    code = invoke_cwltool(flags, executor, _ToStderr(verbose), stdin, result)
+    if result.getvalue():
+        print(result.getvalue().rstrip())
     if executor.error:
         raise executor.error
     return code

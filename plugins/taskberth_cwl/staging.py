@@ -37,6 +37,11 @@ class Attempt:
         if not self.job.command_line:
             raise WorkflowException("its command line is empty; give it a baseCommand or arguments")
         cwltool_private.set_up(self.job, self._context)
+        assert self.job.generatemapper
+        for _, entry in self.job.generatemapper.items():
+            # cwltool would take the rest for an absolute path on the host, and replace that.
+            if entry.target.startswith(f"{self.job.builder.outdir}//"):
+                raise WorkflowException(f"it puts a file at {entry.target}; remove a slash")
 
     def stage(self, copies_from: "Attempt | None" = None) -> None:
         """Slow where the tool asks for writable copies, unless an unused attempt has made them."""
@@ -191,7 +196,8 @@ class Attempt:
             if entry.staged and is_real and entry.target.startswith(f"{top}/"):
                 target = into + entry.target.removeprefix(top)
                 copies.update(key, entry.resolved, target, f"Writable{entry.type}", stage=True)
-                mapper.update(key, entry.resolved, entry.target, entry.type, stage=False)
+                # An input that the job gives as an output is then the copy.
+                mapper.update(key, target, entry.target, entry.type, stage=False)
         os.makedirs(into, exist_ok=True)
         stage_files(copies, symlink=False)
 

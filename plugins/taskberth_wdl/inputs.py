@@ -24,33 +24,51 @@ def load_inputs(
         target = CLI.runner_exe(document, arguments.task)
     available = target.available_inputs
     names = {binding.name for binding in available if "._" not in f".{binding.name}"}
-    given = Inputs(arguments.workflow, arguments.input_file, target.name, settings)
+    given = Inputs(
+        arguments.workflow,
+        arguments.input_file,
+        target.name,
+        settings,
+        assignments=arguments.inputs,
+    )
     given.add_defaults(names)
     values: Values = Env.Bindings()
-    for name, value in given.values.items():
+    wrong: set[str] = set()
+
+    @contextlib.contextmanager
+    def noting_errors(name: str) -> Iterator[None]:
         try:
-            for binding in WDL.values_from_json({name: value}, available):
-                values = values.bind(binding.name, binding.value)
+            yield
         except _INPUT_ERRORS as error:
-            if str(error).startswith("unknown input"):
+            wrong.add(name := name.removeprefix(f"{target.name}."))
+            if str(error).startswith(("unknown input", "No such input")):
                 given.note_unknown(name, names)
             else:
                 given.note_gap(f"the input {name} cannot be used: {error}", "Correct its value")
-    with _as_usage_error(), inputs_file_holding(values):
-        _, values, _ = CLI.runner_input(
-            document,
-            arguments.inputs,
-            None,
-            arguments.empty,
-            arguments.none,
-            task=arguments.task,
-            check_required=False,
-            downloadable=lambda *_: True,  # paths are checked below
-        )
+
+    def assigned(words: list[str], empty: list[str] | None, none: list[str] | None) -> Values:
+        with inputs_file_holding(values):
+            found: Values = CLI.runner_input(
+                *(document, words, None, empty, none),
+                task=arguments.task,
+                check_required=False,
+                downloadable=lambda *_: True,  # paths are checked below
+            )[1]
+        return found
+
+    for name, value in given.values.items():
+        with noting_errors(name):
+            for binding in WDL.values_from_json({name: value}, available):
+                values = values.bind(binding.name, binding.value)
+    usable = []
+    for word in arguments.inputs:  # singly, as miniwdl stops at an error and does not say whose
+        with noting_errors(word.partition("=")[0]):
+            assigned([word], None, None)
+            usable.append(word)
+    with _as_usage_error():
+        values = assigned(usable, arguments.empty, arguments.none)
     absent = (binding.name for binding in target.required_inputs.subtract(values))
-    given.note_missing(
-        sorted(set(absent) - given.values.keys()), running or bool(arguments.input_file)
-    )
+    given.note_missing(sorted(set(absent) - wrong), running or bool(arguments.input_file))
     accept_schemes(cfg, Uris(settings).schemes)
     return target, values.map(lambda binding: _with_checked_paths(binding, given, cfg)), given
 

@@ -10,6 +10,7 @@ from tests.cwl.running import (
     cache_calls,
     failure,
     file,
+    listing,
     outputs,
     said,
     save,
@@ -130,3 +131,38 @@ def test_files_and_folders_come_from_s3(lab, docker, s3):
         assert [call.outcome for call in cache_calls(lab).values()] == [outcome]
     given["ref"] = file(f"s3://{bucket}/absent")
     assert f"no object or folder s3://{bucket}/absent" in failure(start(lab, reader, inputs=given))
+
+
+@pytest.mark.parametrize("runtime", ["docker", "host"])
+@pytest.mark.parametrize("writable", [False, True])
+def test_mapped_inputs_in_the_initial_working_folder(lab, docker, runtime, writable):
+    lab.write("data/s#1.fq", "reads ")
+    lab.write("data/tb-ref/x", "reference")
+    entries = [
+        {"entry": "$(inputs.f)", "entryname": "tb-reads", "writable": writable},
+        {"entry": "$(inputs.d)", "writable": writable},
+    ]
+    inputs = {"f": "File", "d": "Directory"}
+    save(lab, tool("cat tb-reads tb-ref/x", requirements=listing(*entries), inputs=inputs))
+    words = "job.cwl", "f=s3://refs-eu/s#1.fq", "d=s3://refs-eu/tb-ref", "--relax-path-checks"
+    flags = "--config", lab.write("lab.toml", SETTINGS), "--runtime", runtime
+    assert said(lab.start("taskberth", "run", *words, *flags)) == "reads reference"
+
+
+@pytest.mark.parametrize("runtime", ["docker", "host"])
+def test_a_writable_input_that_is_given_back_is_the_edited_copy(lab, docker, runtime):
+    original = lab.write("x.txt", "old ")
+    back = {"back": {"type": "File", "outputBinding": {"outputEval": "$(inputs.x)"}}}
+    edit = tool('echo new >> "$1"', "$(inputs.x.path)", inputs={"x": "File"}, outputs=back)
+    config = lab.write("lab.toml", f"runtime = '{runtime}'\n[tasks.'*']\nwritable_inputs = true")
+    lab.env.update(TASKBERTH_CONFIG=config, TASKBERTH_ENVIRONMENT=config)
+    for _ in range(2):
+        run = start(lab, edit, "--cachedir=cache", inputs={"x": file(original)})
+        assert (text(outputs(run)["back"]), original.read_text()) == ("old new", "old ")
+
+
+def test_check_finds_what_a_run_would_refuse_in_local_files(lab, bundle):
+    (lab.work / "data/a b.fa.fai").unlink()
+    result = lab.run("taskberth", "check", "src", "registry=r", "ref=data/a b.fa", check=False)
+    assert "Missing required secondary file 'a b.fa.fai'" in result.stdout
+    assert "--relax-path-checks" in result.stdout

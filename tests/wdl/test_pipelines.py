@@ -191,3 +191,9 @@ def test_a_run_warns_at_its_start_of_a_file_that_a_later_call_may_need(lab):
     config = lab.write("lab.toml", '[uris]\n"s3://refs/" = "data"')
     run = start(lab, lab.write("job.wdl", source), "--config", config, "--runtime", "host")
     assert "s3://refs/gone is mapped to" in run.finish().stderr
+
+
+def test_check_warns_of_a_pattern_that_nearly_names_a_task(lab, bundle):
+    config = lab.write("lab.toml", "[tasks.alignn]\n[tasks.'pipe.align']\n[tasks.other_pipelines]")
+    said = lab.run("taskberth", "check", "src", "--config", config, check=False).stdout
+    assert said.count("matches no task") == said.count("did you mean align?") == 2

@@ -58,8 +58,9 @@ def test_files_saved_on_windows(lab, name, text):
             "nested too deeply",
         ),
         ({}, ["job.wdl"], "the input who is missing"),
-        ({}, ["job.wdl", "who=a", "times=many"], "check the inputs"),
-        ({}, ["job.wdl", "who=a", "whom=b"], "No such input to job: whom"),
+        ({}, ["job.wdl", "who=a", "times=many"], "the input times cannot be used"),
+        ({}, ["job.wdl", "i.json"], "a file of inputs goes after -i"),
+        ({}, ["job.wdl", "who=a", "whom=b"], "no input whom (did you mean who?)"),
         (
             {},
             ["job.wdl", "-i", "absent.json"],

@@ -159,7 +159,10 @@ def _read_entry(path: Path, key: str, value: object) -> Any:
                 for pattern, table in tables.items()
             )
         case "images" | "placeholders":
-            return convert(value, dict[str, str], source)
+            names = convert(value, dict[str, str | int], source)
+            for name in names.keys() & PARSERS.keys():
+                raise UsageError(f"{source}: {name} is a setting; move it above the first table")
+            return {name: str(text) for name, text in names.items()}
         case "uris":
             folders = convert(value, dict[str, str], source)
             for prefix in folders:

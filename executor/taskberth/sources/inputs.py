@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,11 +34,19 @@ class Inputs:
         workflow: str,
         settings: Settings,
         given: Mapping[str, Any] | None = None,
+        assignments: Sequence[str] = (),
     ) -> None:
-        """`given` is what the file holds, from an engine that has its own way to read it."""
+        """`given` is what the file holds, from an engine that has its own way to read it.
+
+        The engine reads the `assignments` too, as their values depend on its types.
+        """
+        for word in assignments:
+            if "=" not in word:
+                raise UsageError(f"{word} is not NAME=VALUE; a file of inputs goes after -i")
         self._settings, self._prefix = settings, f"{workflow}."
         self._entry, self._uris = Path(entry), Uris(settings)
-        self._place = Place(file if file and not file.lstrip().startswith("{") else entry, 0)
+        is_to_blame = file and not (assignments or file.lstrip().startswith("{"))
+        self._place = Place(file if file and is_to_blame else entry, 0)
         self.findings: list[Finding] = []
         self.uris: list[str] = []  # that would be downloaded
         self._noted: set[str] = set()
@@ -104,7 +112,9 @@ class Inputs:
             )
 
     def note_gap(self, problem: str, remedy: str, severity: Severity = "error") -> None:
-        self.findings.append(Finding(severity, "input", "", self._place, problem, remedy))
+        self.findings.append(
+            Finding(severity, "input", "", self._place, problem.rstrip("."), remedy)
+        )
 
     def _filled(self, value: Any, depth: int = 0) -> Any:
         if depth > _DEEPEST:
