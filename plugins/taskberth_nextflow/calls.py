@@ -217,4 +217,10 @@ class NextflowCall:
             remedy = "Raise its memory, or add errorStrategy 'retry', which doubles it"
             return Ended(task.id, outcome.code, f"{message}. {remedy}")
         assert isinstance(outcome, Exited)
+        if outcome.code and task.image and staging.met_read_only_file(task):
+            name = task_name(task.process)
+            self._run.warn(
+                f"{name} may have tried to change an input, and those are read-only. To give it "
+                f'copies, set writable_inputs = true under [tasks."{name}"] in the settings'
+            )
         return Ended(task.id, outcome.code, wants_outputs=bool(self._identity and not outcome.code))

@@ -104,6 +104,7 @@ class Submit(_Message, frozen=True):
     in_scratch: bool  # then the wrapper stages the files
     stage_mode: str
     files: dict[str, str]  # by the name that the task sees
+    made_files: list[str]  # those that Nextflow wrote from a value, for this task alone
     values: dict[str, Any]
     environment: dict[str, str | None]
     bin_dirs: list[str]

@@ -1,5 +1,6 @@
 """Puts a task's inputs in its folder, and lists what its container must see for them to resolve."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ from taskberth_nextflow.messages import Open, Submit
 
 # A link into one of these means the image's own, as in a Python environment.
 _SYSTEM = re.compile(r"/($|(bin|dev|etc|lib|lib64|proc|sbin|sys|usr)(/|$))")
+_TAIL_BYTES = 4096
 _MOST_MOUNTS = 256  # Docker takes seconds to start a container with many more
 
 
@@ -19,7 +21,7 @@ def stage(task: Submit) -> None:
     for name, source in () if task.in_scratch else task.files.items():
         path = f"{task.folder}/{name}"
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        match task.stage_mode:
+        match "copy" if name in task.made_files else task.stage_mode:
             case "symlink":
                 os.symlink(source, path)
             case "rellink":
@@ -30,6 +32,18 @@ def stage(task: Submit) -> None:
                 _copy(source, path)
             case mode:
                 raise UsageError(f"{mode} is no stageInMode; use symlink, rellink, link or copy")
+
+
+def met_read_only_file(task: Submit) -> bool:
+    """As the end of its standard error tells. The task may have replaced that file."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with (
+        contextlib.suppress(OSError),
+        open(os.open(f"{task.folder}/.command.err", flags), "rb") as file,
+    ):
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return b"Read-only file system" in file.read(_TAIL_BYTES)
+    return False
 
 
 def project_files(task: Submit, run: Open) -> list[str]:

@@ -25,9 +25,10 @@ def test_directives_reach_the_task_and_reports_are_written(nf, lab, docker):
             '''
         }}
         process read_only {{
-            input: path 'in'
+            errorStrategy 'retry'
+            input: path 'in'; file 'from_a_value'
             output: stdout
-            script: 'echo more >> in || echo refused'
+            script: "echo >> from_a_value; echo more >> in || [ $task.attempt = 2 ]; echo refused"
         }}
         process copied {{
             stageInMode 'copy'
@@ -66,7 +67,7 @@ def test_directives_reach_the_task_and_reports_are_written(nf, lab, docker):
         workflow {{
             def text = file(params.text)
             surroundings(params.given, 'typed').mix(
-                read_only(text), follows_links(makes_links(text)), on_the_host()).view()
+                read_only(text, 'a value'), follows_links(makes_links(text)), on_the_host()).view()
             copied(text); in_scratch(text); stored()
         }}
         """,
@@ -96,14 +97,16 @@ def test_directives_reach_the_task_and_reports_are_written(nf, lab, docker):
         "shm 2048 void",
     ]
     assert "the Docker option --ulimit is ignored" in run.stderr
+    assert 'writable_inputs = true under [tasks."read_only"]' in run.stderr
     assert text.read_text() == (lab.work / "results/out").read_text() == "text\n"
     assert (lab.work / "results/deep/in").read_text() == "text\nmore\n"
     assert (lab.work / "kept/index").read_text() == "built\n"
     assert (lab.work / "results/out").resolve().is_relative_to(lab.work / "a folder")
     with (lab.work / "trace.txt").open() as trace:
         rows = list(csv.DictReader(trace, delimiter="\t"))
-    assert [(row["status"], row["exit"]) for row in rows] == [("COMPLETED", "0")] * 8
-    assert all(row["rchar"] != "-" for row in rows)
+    completed = [row for row in rows if (row["status"], row["exit"]) == ("COMPLETED", "0")]
+    assert (len(rows), len(completed)) == (9, 8)
+    assert all(row["rchar"] != "-" for row in completed)
     assert "follows_links" in (lab.work / "report.html").read_text()
 
 

@@ -1,5 +1,7 @@
 package taskberth
 
+import java.nio.file.Path
+
 import nextflow.processor.TaskBean
 import nextflow.processor.TaskRun
 import nextflow.script.params.DefaultOutParam
@@ -29,6 +31,8 @@ class Submission {
             in_scratch: bean.scratch != null,
             stage_mode: bean.stageInMode ?: 'symlink',
             files: bean.inputFiles.collectEntries { name, path -> [name, path.toString()] },
+            made_files: task.inputFiles.values().collectMany { it }
+                .findAll { !(it.sourceObj instanceof Path) }*.stageName,
             values: task.inputs.findAll { it.key instanceof ValueInParam }
                 .collectEntries { [it.key.name, Directives.plain(it.value)] },
             environment: bean.environment,
