@@ -69,6 +69,11 @@ def run_command(
     name = os.path.basename(command.argv[0])
     received: list[int] = []
     try:
+        settings = settings or Settings.load()
+        # A lone command that succeeds is a run that succeeds, which on-failure would never store.
+        settings = msgspec.structs.replace(
+            settings, cache_behavior=settings.cache_behavior or "always"
+        )
         with one_call_run(name, settings, listener) as run, contextlib.ExitStack() as stack:
             if forward_signals:
                 stack.enter_context(_forwarding_signals(run, received))
@@ -135,9 +140,8 @@ def _run_call(run: Run, call: Call, command: Command, folder: str) -> CommandRes
             return CommandResult(0, cached=True)
         with cache.recording() as streams:
             result = _launch(run, call, msgspec.structs.replace(launch, streams=streams))
-        # A lone command that succeeds is a run that succeeds, which on-failure would never store.
         if not result.exit_code and not run.supervisor.has_forwarded:
-            cache.store(at_once=run.settings.cache_behavior != "on-failure")
+            cache.store()
         return result
 
 

@@ -4,12 +4,13 @@ import contextlib
 import errno
 import json
 import os
+import re
 import select
 import shutil
 import stat
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from taskberth.cache.files import Unusable, signature, write_all
@@ -19,6 +20,8 @@ from taskberth.cache.trees import walk
 from taskberth.command import Command, is_within
 from taskberth.errors import UsageError
 from taskberth.executor import Call
+
+_BETWEEN_NAMES = re.compile(r"""[\s=,;<>|&()'"]+""")  # in --config=a.yml, or a script for sh -c
 
 
 class CommandCache:
@@ -36,6 +39,7 @@ class CommandCache:
         self._stdout_whole = True
         self._has_stdin = _may_have_stdin()
         self._before: dict[str, object] = {}
+        self._named_files = _files_named(command.argv, folder)
 
     def restore(self) -> bool:
         """On a hit, put the outputs in place and print what the command printed."""
@@ -59,9 +63,10 @@ class CommandCache:
 
     def _identity(self) -> Identity:
         command = self._command
+        named = (name for name in self._named_files if not self._output_holding(name))
         inputs = {
             os.path.relpath(path, self._folder): Input("path", [os.path.abspath(path)])
-            for path in (*command.inputs, *filter(self._is_local_file, command.argv))
+            for path in (*command.inputs, *named)
         }
         definition = {
             "command": json.dumps(list(command.argv)),
@@ -70,15 +75,6 @@ class CommandCache:
         }
         # The whole current folder is mounted, so a link out of an input may well work.
         return Identity("exec 1", definition, inputs, follows_links=True)
-
-    def _is_local_file(self, word: str) -> bool:
-        """Such as the script in `python train.py`, which is too easily left out of --input."""
-        path = os.path.abspath(word)
-        return (
-            os.path.isfile(path)
-            and is_within(path, self._folder)
-            and not self._output_holding(os.path.relpath(path, self._folder))
-        )
 
     def _output_holding(self, name: str) -> str | None:
         return next((output for output in self._outputs if is_within(name, output)), None)
@@ -133,19 +129,22 @@ class CommandCache:
                     self._stdout_whole = False
                     return
 
-    def store(self, at_once: bool) -> None:
+    def store(self) -> None:
         if self._has_stdin:
             return
         untouched = [
             path for path, stamp in self._stamps().items() if self._before.get(path) == stamp
         ]
+        edited = [name for name in self._named_files if self._output_holding(name)]
         if untouched:
             self._call.not_cached(f"{untouched[0]} is left from before; delete it first")
+        elif edited:
+            self._call.not_cached(f"it may have read the old {edited[0]}; delete that first")
         elif not self._stdout_whole:
             self._call.not_cached("its standard output was cut short")
         else:
             paths = {f"files/{output}": f"{self._folder}/{output}" for output in self._outputs}
-            self._call.store({**paths, "stdout": self._stdout.name}, {}, at_once)
+            self._call.store({**paths, "stdout": self._stdout.name}, {})
 
     def _stamps(self) -> dict[str, object]:
         stamps: dict[str, object] = {}
@@ -162,6 +161,14 @@ class CommandCache:
     def __exit__(self, *exception: object) -> None:
         self._stdout.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _files_named(argv: Sequence[str], folder: str) -> list[str]:
+    """Such as the script in `python train.py`, which is too easily left out of --input."""
+    parts = (part for word in argv for part in (word, *_BETWEEN_NAMES.split(word)))
+    paths = (os.path.abspath(part) for part in dict.fromkeys(parts))
+    found = (path for path in paths if is_within(path, folder) and os.path.isfile(path))
+    return sorted({os.path.relpath(path, folder) for path in found})
 
 
 def _replace(source: str, target: str) -> None:

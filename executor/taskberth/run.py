@@ -157,14 +157,17 @@ class Run:
         self._abandoned.set()
         self.stop_calls()
 
-    def close(self, state: events.RunState) -> None:
-        """Call once every call has ended."""
+    def close(self, state: events.RunState, outputs_stay: bool = True) -> None:
+        """Call once every call has ended.
+
+        Unless the calls' `outputs_stay`, the next run could not adopt them after a cancel.
+        """
         state = "cancelled" if state == "failed" and self._abandoned.is_set() else state
         try:
             tidy = [runtime.close(thorough=state != "succeeded") for runtime in self._runtimes]
             self.ledger.close(containers_remain=not all(tidy))
             if cache := self._made.get("cache"):
-                cache.close(state)
+                cache.close("failed" if state == "cancelled" and not outputs_stay else state)
         finally:
             self.emit(events.Ended(state, time.monotonic() - self._began))
             if self._record:

@@ -25,8 +25,11 @@ def complete_inputs(
     declared = {shortname(each["id"]): each for each in target.tool["inputs"]}
     types = {name: each["type"] for name, each in declared.items()}
     defaults = {name: each["default"] for name, each in declared.items() if "default" in each}
-    written = {name: value for name, value in loaded.items() if name not in defaults} | {
-        name: loaded[name] for name in defaults if loaded.get(name) is not defaults[name]
+    in_file = getattr(getattr(loaded, "lc", None), "data", None) or {}  # its keys' line numbers
+    written = {
+        name: value
+        for name, value in loaded.items()
+        if name in in_file or name not in defaults or value is not defaults[name]
     }
     given = Inputs(
         arguments.workflow,

@@ -83,16 +83,19 @@ class TaskberthExecutor(JobExecutor):
         try:
             self._run(process, job_order_object, logger, context, signals)
         except BaseException as error:
-            if context.rm_tmpdir and not signals:
-                cleanIntermediate(self.output_dirs)
-            if isinstance(error, Cancelled) and signals:  # during a download
-                raise SystemExit(128 + signals[0]) from None
-            if isinstance(error, TaskberthError):
-                logger.error("%s", error)
-                raise SystemExit(1) from None
-            raise
-        if signals:  # the finished jobs' folders stay, for the next run to take into the cache
+            if not signals:
+                self._remove_folders(context)
+                if isinstance(error, TaskberthError):
+                    logger.error("%s", error)
+                    raise SystemExit(1) from None
+                raise
+        if signals:
+            self._remove_folders(context)
             raise SystemExit(128 + signals[0])
+
+    def _remove_folders(self, context: RuntimeContext) -> None:
+        if context.rm_tmpdir:
+            cleanIntermediate(self.output_dirs)
 
     def _enclosed(self, context: RuntimeContext) -> RuntimeContext:
         """All jobs' folders lie in the run's own, so that none is left however a job ends."""
@@ -130,7 +133,11 @@ class TaskberthExecutor(JobExecutor):
                 stepper.step_through(jobs, lambda: self.final_status not in ([], ["success"]))
                 remote.point_at_copies(self.final_output)
             finally:
-                run.close("succeeded" if self.final_status == ["success"] else "failed")
+                succeeded = self.final_status == ["success"]
+                run.close(
+                    "cancelled" if signals else "succeeded" if succeeded else "failed",
+                    outputs_stay=False,
+                )
 
 
 class _Ended(NamedTuple):
@@ -271,8 +278,10 @@ def _any_updates_in_place(process: Process) -> bool:
 @contextlib.contextmanager
 def _cancelling_on_signal(run: Run, received: list[int]) -> Iterator[None]:
     def handle(number: int, frame: object) -> None:
+        # Only a second signal stops the finished jobs from being cached, as their folders will go.
+        stop = run.cancel if received else run.stop_calls
         received.append(number)
-        threading.Thread(target=run.cancel, daemon=True).start()
+        threading.Thread(target=stop, daemon=True).start()
 
     with contextlib.ExitStack() as undo:
         for number in _STOP_SIGNALS:

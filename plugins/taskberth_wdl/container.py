@@ -28,6 +28,7 @@ class TaskberthContainer(TaskContainer):
         self.on_host = self.taskberth_call.wdl_run.run.settings.runtime == "host"
         self.runtime_section: dict[str, Value.Base] = {}
         self._staged: set[str] = set()
+        self._has_copies = False
         super().__init__(cfg, run_id, host_dir)
         if self.on_host:
             self.container_dir = host_dir
@@ -61,7 +62,7 @@ class TaskberthContainer(TaskContainer):
         }
         self._staged.update(new)
         if copy:
-            self.input_path_map = new
+            self._has_copies, self.input_path_map = True, new
             try:
                 super().copy_input_files(logger)
             finally:
@@ -77,6 +78,14 @@ class TaskberthContainer(TaskContainer):
 
     def copy_input_files(self, logger: logging.Logger) -> None:
         self.stage_inputs(logger, copy=True)
+
+    def host_path(self, container_path: str, inputs_only: bool = False) -> str | None:
+        """miniwdl would give the original of an input whose copy the task has changed."""
+        inside = container_path.removeprefix(f"{self.container_dir}/work/")
+        is_output_file = not (inputs_only or container_path.endswith("/"))
+        if self._has_copies and is_output_file and (copy := super().host_path(inside)):
+            return copy
+        return super().host_path(container_path, inputs_only)
 
     def host_work_dir(self) -> str:
         # On the host the command names this very path, so every attempt must have the same.

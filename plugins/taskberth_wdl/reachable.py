@@ -23,7 +23,7 @@ def task_requests(
         assert isinstance(task, Tree.Task)
         section = Section(task, runtime_overrides(scope.inputs), scope.evaluate)
         reading = section.read(rules.Rules(task.name, local_types, healthomics))
-        findings = [*reading.findings, *section.timeout()[1]]
+        findings = [*reading.findings, *section.timeout()[1], *section.misspelt_keys()]
         scatters = [node for node in sections if isinstance(node, Tree.Scatter)]
         if scatters and rules.ORDER in section.keys:
             problem = "it has a fallback order and is called from a scatter"

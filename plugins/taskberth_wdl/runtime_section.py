@@ -13,6 +13,7 @@ from taskberth.plugin_api import (
     Place,
     Profile,
     RulesBroken,
+    did_you_mean,
     errors_in,
     parse_bytes,
     parse_seconds,
@@ -75,6 +76,18 @@ class Section:
             return None, [
                 Finding("error", "timeout", self._task.name, self.place(TIMEOUT), problem, remedy)
             ]
+
+    def misspelt_keys(self) -> list[Finding]:
+        """miniwdl would pass over one, and the task would get no GPU."""
+        findings = []
+        for key in self.keys:
+            is_like_ours = key.lower().startswith(("omics", "accel", "gpu"))
+            if is_like_ours and key not in OUR_KEYS and (nearest := did_you_mean(key, OUR_KEYS)):
+                problem, place = f"the runtime key {key} is ignored{nearest}", self.place(key)
+                findings.append(
+                    Finding("warning", "key", self._task.name, place, problem, "Correct its name")
+                )
+        return findings
 
     def image(self) -> str | None:
         key = next((key for key in ("container", "docker") if key in self.keys), None)

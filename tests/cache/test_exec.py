@@ -126,3 +126,17 @@ def test_an_output_outside_the_current_folder_is_refused(run):
     refused = run("--output ../out", "true", check=False)
     assert refused.returncode == 125
     assert "must be a path below the current folder" in refused.stderr
+
+
+def test_an_edit_in_place_is_never_replaced_by_an_earlier_one(lab, run):
+    for given, made in (("a1", "b1"), ("a2", "b2")):
+        lab.write("t.txt", given)
+        assert "may have read the old t.txt" in run("--output t.txt", "sed -i s/a/b/ t.txt").stderr
+        assert (lab.work / "t.txt").read_text() == made
+
+
+def test_a_file_named_inside_a_word_is_in_the_key(lab, run):
+    for text, hits in (("one", False), ("one", True), ("two", False)):
+        lab.write("p.yml", text)
+        ran = run("--output out", "dd if=p.yml of=out")
+        assert ((lab.work / "out").read_text(), HIT in ran.stderr) == (text, hits)

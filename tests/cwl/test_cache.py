@@ -249,6 +249,7 @@ def test_a_stopped_run_leaves_no_container_and_resumes(lab, number):
     code = run.finish(check=False).returncode
     if number != signal.SIGKILL:
         assert (code, lab.containers()) == (128 + number, [])
+        assert not list((lab.root / "tmp").iterdir())
     assert said(start(lab, two_steps("echo two"))) == "two"
     assert outcomes(lab) == {"first": "hit", "second": "miss"}
     assert not lab.containers()

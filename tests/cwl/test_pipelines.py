@@ -166,3 +166,10 @@ def test_check_finds_what_a_run_would_refuse_in_local_files(lab, bundle):
     result = lab.run("taskberth", "check", "src", "registry=r", "ref=data/a b.fa", check=False)
     assert "Missing required secondary file 'a b.fa.fai'" in result.stdout
     assert "--relax-path-checks" in result.stdout
+
+
+def test_the_settings_beat_a_default_and_never_the_job_file(lab):
+    inputs = {name: {"type": "int", "default": 1} for name in "ab"}
+    save(lab, tool('echo "$@"', "$(inputs.a)", "$(inputs.b)", image=None, inputs=inputs))
+    words = "-i", lab.write("i.yml", "a: 1"), "--config", lab.write("t.toml", "[inputs]\na=5\nb=5")
+    assert said(lab.start("taskberth", "run", "job.cwl", *words)) == "1 5"

@@ -4,6 +4,7 @@ import json
 import shutil
 import textwrap
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -197,3 +198,28 @@ def test_check_warns_of_a_pattern_that_nearly_names_a_task(lab, bundle):
     config = lab.write("lab.toml", "[tasks.alignn]\n[tasks.'pipe.align']\n[tasks.other_pipelines]")
     said = lab.run("taskberth", "check", "src", "--config", config, check=False).stdout
     assert said.count("matches no task") == said.count("did you mean align?") == 2
+
+
+def test_check_warns_of_a_misspelt_runtime_key(lab):
+    lab.write("job.wdl", task("true", 'omicsResourceFallbackorder: [{"cpu": 2}]'))
+    said = lab.run("taskberth", "check", "--healthomics", "job.wdl").stdout
+    assert "is ignored (did you mean omicsResourceFallbackOrder?)" in said
+
+
+@pytest.mark.parametrize("runtime", ["docker", "host"])
+def test_a_writable_input_that_is_given_back_is_the_edited_copy(lab, docker, runtime):
+    source = """
+        version 1.0
+        task job {
+          input { File f }
+          command <<< echo new >> ~{f} >>>
+          output { File back = f  Array[String] said = read_lines(f) }
+          runtime { docker: "lab/tiny:1" }
+        }
+    """
+    words = lab.write("job.wdl", source), f"f={(original := lab.write('x', 'old '))}"
+    flags = "--runtime", runtime, "--copy-input-files", "--cache-behavior", "always"
+    for _ in range(2):
+        result = outputs(start(lab, *words, *flags, "--environment", "job.wdl"))
+        assert (Path(result["back"]).read_text(), result["said"]) == ("old new\n", ["old new"])
+    assert (original.read_text(), len(events(lab, "cachehit"))) == ("old ", 1)

@@ -25,7 +25,9 @@ def wait_for_grant(
     """Raises NoProfileAvailable, Cancelled, GpuFault or LedgerError, and then holds nothing."""
     wait = _Wait(ledger, plan, task, ready_at, emit)
     if not plan.steps:
-        raise wait.failure("Add a CPU profile, or see which types are here with `taskberth gpus`")
+        raise wait.failure(
+            "Add a CPU profile (for exec, --or-cpu), or list the types here with `taskberth gpus`"
+        )
     try:
         ledger.ask(wait.ticket, plan.steps[:1])
         while True:

@@ -8,7 +8,7 @@ import msgspec
 from taskberth.errors import GpuFault
 from taskberth.machine.cards import Card
 from taskberth.machine.machine import Machine
-from taskberth.profiles.accelerators import ANY_GPU, members
+from taskberth.profiles.accelerators import ACCELERATORS, ANY_GPU, members
 from taskberth.profiles.profile import Profile, show_size
 from taskberth.units import MIB_PER_GIB, counted, show_mib
 
@@ -144,6 +144,9 @@ def _gpu_step(
         if machine.cards and not able:
             return Skipped(profile, f"no card here has {profile.card_needs}")
         reason = _why_not(machine, share_mib, len(able) - len(cards))
+        if machine.cards and not set(members(profile.gpu_type or "")) & {ANY_GPU, *ACCELERATORS}:
+            served = {name for card in machine.cards for name in machine.serving.types(card)}
+            reason += f"; their types are {', '.join(sorted(served))}"
         lacking = len(machine.cards) - len(able)
         return Skipped(profile, f"{reason}; it needs {profile.card_needs}" if lacking else reason)
     waits = [wait for wait in (profile.wait_seconds, machine.settings.max_wait) if wait is not None]

@@ -1,6 +1,5 @@
 """taskberth check"""
 
-import tempfile
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 
@@ -14,7 +13,7 @@ from taskberth.machine.machine import Machine
 from taskberth.preflight import ImageUse, Landing, Survey, assess, assess_images, unique
 from taskberth.profiles.findings import Finding, Place, errors_in, report_lines
 from taskberth.runs.wording import printable
-from taskberth.settings import Settings
+from taskberth.settings import Settings, user_folder
 from taskberth.sources.uris import bucket_of, mapping_lines
 from taskberth.units import counted
 
@@ -32,9 +31,9 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     settings = within_parent_grant(options.load_settings(arguments))
-    with tempfile.TemporaryDirectory(prefix="taskberth-") as scratch:
-        engine = choose_engine(arguments, unpack_in=scratch)
-        survey = engine.survey(arguments, settings)
+    # A zip's files stay, as the findings point into them.
+    engine = choose_engine(arguments, unpack_in=str(user_folder("cache") / "bundles"))
+    survey = engine.survey(arguments, settings)
     if arguments.healthomics:
         found = [finding for task in survey.tasks for finding in task.findings]
         # AWS does not know the settings, and can read the URIs.
