@@ -41,6 +41,12 @@ def files_in(value: Any) -> Iterator[Document]:
         yield from files_in(part)
 
 
+def is_local(file: Document) -> bool:
+    """On this machine's disks by its own name, or a literal."""
+    location: str = file.get("location", "_:")
+    return location.startswith(("file:", "_:"))
+
+
 def local_path(location: str) -> str:
     return uri_file_path(location) if location.startswith("file://") else location
 

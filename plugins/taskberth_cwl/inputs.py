@@ -14,8 +14,8 @@ from schema_salad.ref_resolver import file_uri
 
 from taskberth.plugin_api import Inputs, Settings, UsageError, did_you_mean, is_uri
 from taskberth_cwl.cwltool_private import check_types
-from taskberth_cwl.documents import Document, files_in, local_path
-from taskberth_cwl.reachable import is_optional, name_of
+from taskberth_cwl.documents import Document, files_in, is_local, local_path
+from taskberth_cwl.reachable import inner_defaults, is_optional, name_of
 
 
 def complete_inputs(
@@ -54,6 +54,9 @@ def complete_inputs(
         _check_files(name, values.get(name), given)
         if not running:
             _warn_of_odd_names(name, values.get(name), given)
+    for file in files_in(list(inner_defaults(target))):
+        if not is_local(file):
+            given.note_uri(unquote(file["location"]), file["class"] == "Directory", "warning")
     if not absent:
         try:
             check_types(target, values)

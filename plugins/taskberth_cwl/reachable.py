@@ -56,6 +56,16 @@ def task_requests(
     return requests
 
 
+def inner_defaults(target: Process) -> Iterator[Any]:
+    """Those of steps and their processes that nothing is connected to."""
+    for step in target.steps if isinstance(target, Workflow) else ():
+        connected = {shortname(each["id"]) for each in step.tool["inputs"] if "source" in each}
+        declared = (*step.embedded_tool.tool["inputs"], *step.tool["inputs"])
+        defaults = {shortname(d["id"]): d["default"] for d in declared if "default" in d}
+        yield from (value for name, value in defaults.items() if name not in connected)
+        yield from inner_defaults(step.embedded_tool)
+
+
 def is_optional(declared: Mapping[str, Any]) -> bool:
     kind = declared["type"]
     return "default" in declared or "null" in (kind if isinstance(kind, list) else [kind])

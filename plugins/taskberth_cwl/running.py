@@ -34,7 +34,7 @@ from taskberth.plugin_api import (
 )
 from taskberth_cwl import names
 from taskberth_cwl.cwltool_private import bind_inputs
-from taskberth_cwl.documents import files_in, requirement
+from taskberth_cwl.documents import files_in, is_local, requirement
 from taskberth_cwl.inputs import complete_inputs
 from taskberth_cwl.invocation import invoke_cwltool
 from taskberth_cwl.job_executor import Options, TaskberthExecutor
@@ -90,8 +90,7 @@ def survey(arguments: Namespace, settings: Settings) -> Survey:
 
 def _check_secondary_files(target: Process, given: Inputs, context: RuntimeContext) -> None:
     """Only where all inputs are local, as a check downloads nothing."""
-    locations = (file.get("location", "_:") for file in files_in(given.values))
-    if all(location.startswith(("file:", "_:")) for location in locations):
+    if all(map(is_local, files_in(given.values))):
         with tempfile.TemporaryDirectory() as scratch:
             context.toplevel, context.tmpdir_prefix, context.outdir = True, f"{scratch}/", scratch
             try:

@@ -19,7 +19,7 @@ from cwltool.process import stage_files
 
 from taskberth.plugin_api import Capture, Launch, Mount
 from taskberth_cwl import cwltool_private
-from taskberth_cwl.documents import Document, files_in, local_path, plain
+from taskberth_cwl.documents import Document, files_in, is_local, local_path, plain
 from taskberth_cwl.log import logger
 
 _STDERR_BYTES_SHOWN, _STDERR_LINES_SHOWN = 4096, 10
@@ -36,6 +36,8 @@ class Attempt:
     def set_up(self) -> None:
         if not self.job.command_line:
             raise WorkflowException("its command line is empty; give it a baseCommand or arguments")
+        if self.job.inplace_update and not all(map(is_local, files_in(self.job.builder.job))):
+            self.job.inplace_update = False  # it would change a download, or a mapped folder
         cwltool_private.set_up(self.job, self._context)
         assert self.job.generatemapper
         for _, entry in self.job.generatemapper.items():

@@ -173,3 +173,22 @@ def test_the_settings_beat_a_default_and_never_the_job_file(lab):
     save(lab, tool('echo "$@"', "$(inputs.a)", "$(inputs.b)", image=None, inputs=inputs))
     words = "-i", lab.write("i.yml", "a: 1"), "--config", lab.write("t.toml", "[inputs]\na=5\nb=5")
     assert said(lab.start("taskberth", "run", "job.cwl", *words)) == "1 5"
+
+
+def test_an_update_in_place_spares_a_mapped_folder(lab, docker):
+    kept = lab.write("data/ref/g.fa", "old ")
+    in_place = listing({"entry": "$(inputs.d)", "writable": True})
+    in_place["InplaceUpdateRequirement"] = {"inplaceUpdate": True}
+    edit = "echo new >> ref/g.fa; cat ref/g.fa"
+    save(lab, tool(edit, requirements=in_place, inputs={"d": "Directory"}))
+    words = "job.cwl", "d=s3://refs-eu/ref", "--config", lab.write("lab.toml", SETTINGS)
+    assert (said(lab.start("taskberth", "run", *words)), kept.read_text()) == ("old new", "old ")
+
+
+def test_check_finds_uris_in_the_defaults_of_steps_and_tools(lab):
+    inputs = {"a": "File", "b": {"type": "File", "default": file("s3://refs/b")}}
+    reads = step(tool("true", inputs=inputs), a={"default": file("omics://9.storage/a")})
+    save(lab, workflow({"reads": reads}))
+    report = json.loads(lab.run("taskberth", "check", "--json", "job.cwl").stdout)
+    assert report["downloads"] == ["s3://refs/b"]
+    assert "omics://9.storage/a can be read only on AWS" in str(report["findings"])
