@@ -120,7 +120,8 @@ class CwlCall:
 
     def _sizes_of(self, shape: Shape) -> dict[str, int]:
         sizes = {"cores": shape.cpus, "ram": shape.memory_mib}
-        return sizes | {"cudaDeviceCount": len(shape.card_models)}
+        may_get_cards = any(requirement(self._tool, name) for name in (names.CUDA, names.FALLBACK))
+        return sizes | ({"cudaDeviceCount": len(shape.card_models)} if may_get_cards else {})
 
     def _open_call(self, queued_seconds: float) -> Call:
         job, resources = self._attempt.job, self._resources

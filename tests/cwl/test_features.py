@@ -191,3 +191,8 @@ def test_a_loop_runs_a_job_for_each_turn(lab, node):
         requirements={"InlineJavascriptRequirement": {}},
     )
     assert json.loads(start(lab, looped).finish().stdout) == {"last": 8}
+
+
+def test_runtime_has_only_the_standards_fields_for_a_tool_that_asks_for_no_card(lab):
+    runtime = json.loads(said(start(lab, tool('echo "$1"', " $(runtime) x", image=None)))[:-1])
+    assert sorted(runtime) == ["cores", "outdir", "outdirSize", "ram", "tmpdir", "tmpdirSize"]
