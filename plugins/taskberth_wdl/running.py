@@ -23,7 +23,7 @@ from taskberth_wdl.checking import refuse_gaps
 from taskberth_wdl.hooks import BACKEND
 from taskberth_wdl.inputs import load_inputs
 from taskberth_wdl.loading import load_document
-from taskberth_wdl.miniwdl_private.shortcuts import skip_basename_warnings
+from taskberth_wdl.miniwdl_private.shortcuts import take_process_wide_shortcuts
 
 _FAILED, _CANCELLED = 2, 130
 _STDERR_LINES_SHOWN = 10
@@ -33,7 +33,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, collecting takes a ten
 def run_workflow(arguments: Namespace, settings: Settings) -> int:
     """The exit code is a failed task's own, as with miniwdl."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    skip_basename_warnings()
+    take_process_wide_shortcuts()
     cfg = _configuration(arguments)
     _set_up_logging(cfg, arguments.verbose)
     document = load_document(arguments, settings)

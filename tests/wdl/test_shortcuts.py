@@ -9,7 +9,12 @@ import pytest
 from WDL import _util
 from WDL.runtime._stdlib import TaskInputStdLib
 
-from taskberth_wdl.miniwdl_private.shortcuts import LazyInputStdLib, add_permissions, really_within
+from taskberth_wdl.miniwdl_private.shortcuts import (
+    LazyInputStdLib,
+    add_permissions,
+    real_path,
+    really_within,
+)
 
 
 def make_tree(root):
@@ -31,6 +36,14 @@ def test_permissions(tmp_path, start):
         add(str(tmp_path / name / start), file_bits=0o660, dir_bits=0o770)
         modes.append([os.lstat(path).st_mode for path in paths])
     assert modes[0] == modes[1]
+
+
+def test_real_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path in make_tree(tmp_path):
+        for start in (str(path), os.path.relpath(path)):
+            for end in ("", "/", "/new", "/new/er", "/..", "/new/../c"):
+                assert real_path(start + end) == os.path.realpath(start + end)
 
 
 def test_within(tmp_path):

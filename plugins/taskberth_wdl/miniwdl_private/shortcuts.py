@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import stat
+import types
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import lark
-from WDL import StdLib, _parser
+from WDL import StdLib, _parser, _util
 from WDL.runtime import _io_helpers, config, task, task_container, workflow
 from WDL.runtime._stdlib import TaskInputStdLib
 
@@ -18,16 +20,23 @@ from WDL.runtime._stdlib import TaskInputStdLib
 @functools.cache
 def take_shortcuts() -> None:
     _scan_plugins_once()
+    _util.uuid = types.SimpleNamespace(uuid1=lambda: os.urandom(16).hex())  # type: ignore[assignment]
+    _io_helpers.os = _replacing(os, path=_replacing(os.path, realpath=real_path))
     task.chmod_R_plus = add_permissions
     task.TaskInputStdLib = LazyInputStdLib  # type: ignore[misc]
     for module in (task, task_container, _io_helpers):
         module.path_really_within = really_within  # type: ignore[attr-defined]
 
 
-def skip_basename_warnings() -> None:
-    """The shards of nearly every scatter name their files alike, and that harms nothing."""
+def take_process_wide_shortcuts() -> None:
+    """For a process in which no other backend or cache will be used."""
     for module in (task, workflow):
+        # The shards of nearly every scatter name their files alike, and that harms nothing.
         module._warn_output_basename_collisions = lambda *_: None  # type: ignore[attr-defined]
+        module.call_cache_key = lambda *_: ""  # type: ignore[attr-defined]
+    # miniwdl's log shows none of these.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
 
 
 def add_permissions(path: str, file_bits: int = 0, dir_bits: int = 0) -> None:
@@ -42,7 +51,25 @@ def add_permissions(path: str, file_bits: int = 0, dir_bits: int = 0) -> None:
 
 
 def really_within(lhs: str, rhs: str) -> bool:
-    return f"{os.path.realpath(lhs)}/".startswith(f"{os.path.realpath(rhs).rstrip('/')}/")
+    return f"{real_path(lhs)}/".startswith(f"{real_path(rhs).rstrip('/')}/")
+
+
+def real_path(path: str) -> str:
+    """The kernel does in one step what Python does name by name, eight times for each output."""
+    try:
+        descriptor = os.open(path, os.O_PATH)
+    except OSError:
+        folder, name = os.path.split(path)
+        is_new = folder and name not in ("", ".") and ".." not in path and not os.path.lexists(path)
+        return os.path.join(real_path(folder), name) if is_new else os.path.realpath(path)
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
+def _replacing(module: types.ModuleType, **names: object) -> Any:
+    return types.SimpleNamespace(**vars(module) | names)
 
 
 class _FunctionsOnDemand(StdLib.Base):
