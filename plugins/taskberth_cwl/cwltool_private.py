@@ -41,6 +41,7 @@ class CompiledSchema(msgspec.Struct):
     texts: dict[str, Any]  # by URI, which saves fetching them
     records: list[Any]  # Avro
     base_types: dict[str, Any]
+    meta_vocabulary: dict[str, str]
 
 
 def extensions_text(version: str) -> str:
@@ -62,6 +63,7 @@ def compile_schema(version: str, text: str) -> CompiledSchema:
         texts=loader.cache,
         records=convert_to_dict(schema.make_avro(document, loader, meta_loader.vocab)),
         base_types={uri: meta_loader.idx[uri] for uri in _BASE_TYPES},
+        meta_vocabulary=schema.get_metaschema()[2].vocab,
     )
 
 
@@ -70,6 +72,12 @@ def use_compiled_schema(version: str, compiled: CompiledSchema) -> None:
     loader = Loader(compiled.context, cache=compiled.texts)
     records = schema.make_avro_schema_from_avro(compiled.records)
     process.SCHEMA_CACHE[version] = loader, records, {}, meta_loader
+    # Or the whole metaschema would be parsed, for its vocabulary alone.
+    vocabulary = compiled.meta_vocabulary
+    vars(process).update(
+        make_avro_schema=partial(schema.make_avro_schema, metaschema_vocab=vocabulary),
+        make_valid_avro=partial(schema.make_valid_avro, vocab=vocabulary),
+    )
 
 
 def support_requirement(name: str) -> None:
