@@ -207,18 +207,17 @@ class NextflowCall:
         )
 
     def _judge(self, outcome: Outcome) -> Ended | Failed:
-        task = self._submitted
-        message = f"{task.name} {outcome}"
+        task, name = self._submitted, task_name(self._submitted.process)
         if isinstance(outcome, Interrupted):
             self._interruptions += 1
             again = task.retries_interruptions and self._interruptions <= _INTERRUPTIONS_RETRIED
-            return Failed(task.id, message, "always" if again else "as declared")
+            return Failed(task.id, f"{task.name} {outcome}", "always" if again else "as declared")
         if isinstance(outcome, OutOfMemory):
-            remedy = "Raise its memory, or add errorStrategy 'retry', which doubles it"
-            return Ended(task.id, outcome.code, f"{message}. {remedy}")
+            remedy = "Raise its memory, or use errorStrategy 'retry', which doubles it"
+            self._run.warn(f"{name} ran out of memory. {remedy}")
+            return Ended(task.id, outcome.code)
         assert isinstance(outcome, Exited)
         if outcome.code and task.image and staging.met_read_only_file(task):
-            name = task_name(task.process)
             self._run.warn(
                 f"{name} may have tried to change an input, and those are read-only. To give it "
                 f'copies, set writable_inputs = true under [tasks."{name}"] in the settings'

@@ -138,6 +138,7 @@ class Opened(_Message, frozen=True):
     filled: dict[str, str]  # what texts in the parameters become
     folders: dict[str, str]  # where HealthOmics' folders are in this run
     schemes: set[str]  # of the URIs to ask about
+    foresees: bool = False  # a run does not, as a directive may do more than give a value
 
 
 class Begun(_Message, frozen=True):
@@ -176,7 +177,6 @@ class Started(_Message, frozen=True):
 class Ended(_Message, frozen=True):
     id: str
     exit_code: int
-    message: str | None = None  # where the exit code does not say enough
     wants_outputs: bool = False
 
 

@@ -24,7 +24,8 @@ def answer(request: messages.Question, scratch: str, settings: Settings) -> mess
     match request:
         case messages.Open():
             values = fillings(request.params, settings)
-            return messages.Opened(request.id, values, export_folders(scratch), uris.schemes)
+            folders = export_folders(scratch)
+            return messages.Opened(request.id, values, folders, uris.schemes, foresees=True)
         case messages.Locate() if uris.handles(request.uri):
             return messages.Located(request.id, _local_or_empty(request.uri, uris, scratch))
         case messages.Locate():

@@ -161,7 +161,9 @@ def test_check_and_run_report_every_mistake_before_any_task(nf, lab):
     assert where["first"] == "1 core, 6 GiB"
     found = [(each["task"], each["rule"], each["place"]["line"]) for each in report["findings"]]
     assert found == [("unit", "11", 3), ("card", "machine", 4)]
-    assert sorted(path.name for path in lab.work.iterdir()) == ["main.nf", "nextflow.config"]
+    left = {path.name for path in lab.work.iterdir()} - {"main.nf", "nextflow.config"}
+    assert left <= {".nextflow"}  # which 23.10 makes in any case
+    assert not (lab.work / ".nextflow/history").exists()
 
     run = nf.run(check=False)
     assert run.returncode == 1

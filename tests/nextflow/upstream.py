@@ -2,7 +2,7 @@
 
 Each runs in the tests' small image. One that fails there is run with Nextflow's local executor and
 Docker. If that fails too, for want of a tool or a file of the host, both are tried with no image.
-Exits 1 if a pipeline fails where the local executor passes.
+Exits 1 if a pipeline fails where the local executor passes, unless it must.
 """
 
 import shutil
@@ -27,8 +27,11 @@ from tests.rig.user import Lab
 _NEED_A_NETWORK = {
     *("ampa-dsl2", "blast-dsl2", "blast-parallel-dsl2", "cache-bak", "fusion-symlink"),
     *("print-http-file", "publish-s3", "publish-s3-kms", "rnaseq-toy-dsl2", "s3-files"),
-    "s3-public",
+    *("s3-public", "workflow-oncomplete"),
 }
+# It keeps a marker in the launch folder, which Nextflow's Docker command happens to mount.
+_NEED_THE_HOST = {"task-retry"}
+_MUST_DIFFER = {"task-vars": "differs, as it checks that the executor is named local"}
 _DIFFERS = "DIFFERS from the local executor"
 _TIMEOUT_S = 240
 # The checks call this as `nextflow`. It adds a config to each run.
@@ -47,11 +50,14 @@ class Suite:
 
     def verdict(self, name):
         for where, in_image in (("in a container", True), ("on the host", False)):
+            if in_image and name in _NEED_THE_HOST:
+                continue
             ours = self._failure(name, in_image, ours=True)
             if ours is None:
                 return f"passes {where}", ""
             if self._failure(name, in_image, ours=False) is None:
-                return f"{_DIFFERS} {where}", ours
+                expected = _MUST_DIFFER.get(name)
+                return (expected, "") if expected else (f"{_DIFFERS} {where}", ours)
         return "fails with the local executor too", ""
 
     def _failure(self, name, in_image, ours):

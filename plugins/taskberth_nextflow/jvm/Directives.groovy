@@ -8,7 +8,7 @@ import nextflow.processor.TaskProcessor
 import nextflow.script.ScriptMeta
 import nextflow.util.MemoryUnit
 
-/** What a process asks for, as plain values. Nextflow has already applied the config's precedence. */
+/** What a process asks for, as plain values. Nextflow has applied the config's precedence. */
 class Directives {
     static final String ORDER = 'omicsResourceFallbackOrder', WAIT = 'omicsResourceWaitTimeoutInMin'
     static final String MAX_CPU = 'omicsMaxCpu', MAX_MEMORY = 'omicsMaxMemory'
@@ -16,16 +16,16 @@ class Directives {
     static final List<String> ADDED = [ORDER, WAIT, MAX_CPU, MAX_MEMORY, RETRY]
 
     /** Before any task exists. */
-    static Map describe(TaskProcessor process) {
+    static Map describe(TaskProcessor process, boolean foresees) {
         def config = process.config
-        def written = ['cpus', 'memory', 'accelerator', 'resourceLimits', 'containerOptions', 'hints',
-                       *ADDED].collect { config.get(it) } + [config.get('ext')?.get(ORDER)]
+        def written = ['cpus', 'memory', 'accelerator', 'resourceLimits', 'containerOptions',
+                       'hints', *ADDED].collect { config.get(it) } + [config.get('ext')?.get(ORDER)]
         def images = new ContainerHandler(process.session.getContainerConfig('docker'))
         [
             name: process.name,
             file: ScriptMeta.get(process.ownerScript).scriptPath.toString(),
-            request: foreseen(process, written) { request(it) },
-            image: foreseen(process, config.get('container')) {
+            request: known(process, written, foresees) { request(it) },
+            image: known(process, config.get('container'), foresees) {
                 images.normalizeImageName(it.getContainer() ? it.getContainer().toString() : null)
             },
             has_inputs: config.inputs.any { it.class.simpleName != 'DefaultInParam' },
@@ -35,8 +35,7 @@ class Directives {
     }
 
     static Map request(TaskConfig config) {
-        def order = [config.get(ORDER), config.get('ext')?.get(ORDER), config.get('hints')?.get(ORDER)]
-            .find { it != null }
+        def order = [config, config.get('ext'), config.get('hints')].findResult { it?.get(ORDER) }
         def accelerator = config.getAccelerator()
         [
             order: order instanceof List ? order.collect { profile(it) } : plain(order),
@@ -56,15 +55,17 @@ class Directives {
         if (value == null || value instanceof Boolean) return value
         if (value instanceof Number && Double.isFinite(value.doubleValue())) return value
         if (value instanceof Path) return String.valueOf(value.fileName)
-        if (value instanceof Map) return value.collectEntries { k, v -> ["$k".toString(), plain(v)] }
+        if (value instanceof Map) return value.collectEntries { k, v -> [k.toString(), plain(v)] }
         if (value instanceof Collection) return value.collect { plain(it) }
         value.toString()
     }
 
-    /** What `read` makes of a first attempt's directives, or null if they depend on its inputs. */
-    private static Object foreseen(TaskProcessor process, Object written, Closure read) {
+    /** Null if they are dynamic. To foresee is to try a first attempt's, with no inputs. */
+    private static Object known(
+            TaskProcessor process, Object written, boolean foresees, Closure read) {
         def config = process.config.createTaskConfig()
         if (!isDynamic(written)) return read(config)
+        if (!foresees) return null
         config.putAll([process: process.name, attempt: 1])
         config.setContext([:].withDefault { String name ->
             if (!(name in ['params', 'workflow'])) throw new IllegalStateException(name)

@@ -42,7 +42,9 @@ class Handler extends TaskHandler {
         executor.server.send('Fetch', [uris: remote.values()*.uriText()]) { Map reply ->
             inBackground {
                 if (reply.type != 'Fetched') return end(reply)
-                remote.keySet().eachWithIndex { name, i -> bean.inputFiles[name] = Path.of(reply.paths[i]) }
+                remote.eachWithIndex { name, path, i ->
+                    bean.inputFiles[name] = Path.of(reply.paths[i])
+                }
                 pass(bean)
             }
         }
@@ -96,7 +98,8 @@ class Handler extends TaskHandler {
             try {
                 work()
             } catch (Throwable error) {
-                end(type: 'Failed', message: error.message ?: error.toString(), retry: 'as declared')
+                def message = error.message ?: error.toString()
+                end(type: 'Failed', message: message, retry: 'as declared')
             }
         }
     }

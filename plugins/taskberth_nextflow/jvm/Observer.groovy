@@ -24,7 +24,7 @@ class ObserverFactory implements TraceObserverFactory {
         RemotePaths.schemes = opened.schemes
         def redirection = new Redirection(opened)
         redirection.applyTo(session)
-        [new Observer(session: session, redirection: redirection)]
+        [new Observer(session: session, redirection: redirection, foresees: opened.foresees)]
     }
 }
 
@@ -32,6 +32,7 @@ class ObserverFactory implements TraceObserverFactory {
 class Observer implements TraceObserver {
     Session session
     Redirection redirection
+    boolean foresees
     private final Server server = TaskberthPlugin.server
     private final List<TaskProcessor> processes = []
 
@@ -43,7 +44,8 @@ class Observer implements TraceObserver {
 
     @Override
     void onFlowBegin() {
-        def begun = server.require('Begin', [processes: processes.collect { Directives.describe(it) }])
+        def described = processes.collect { Directives.describe(it, foresees) }
+        def begun = server.require('Begin', [processes: described])
         processes.each {
             it.executor.usesContainers = begun.uses_containers
             if (it.name in begun.given_copies) it.config.put('stageInMode', 'copy')

@@ -4,7 +4,7 @@ import nextflow.Session
 import nextflow.file.FileHelper
 import nextflow.processor.TaskProcessor
 
-/** Applies the message Opened: fills placeholders, and moves the folders that HealthOmics exports. */
+/** Applies the message Opened: fills placeholders, and moves HealthOmics' export folders. */
 class Redirection {
     // Not `env` or `process`: a run's own folder there would be in each task's cache key.
     private static final List<String> SCOPES =
@@ -44,7 +44,8 @@ class Redirection {
         // What leaves the work folder on AWS is a copy, never a link.
         if (!(isExported || text.contains('://'))) return entry + [path: path]
         def target = FileHelper.asPath(text)
-        if (target instanceof RemotePath && "$entry.enabled" != 'false') RemoteProvider.refuse(target)
+        def isEnabled = "$entry.enabled" != 'false'
+        if (isEnabled && target instanceof RemotePath) RemoteProvider.refuse(target)
         def isLink = entry.mode in [null, 'symlink', 'rellink']
         entry + [path: target, mode: isLink ? 'copy' : entry.mode]
     }

@@ -47,11 +47,13 @@ class RemoteProvider extends FileSystemProvider {
     boolean isSameFile(Path one, Path other) { one.equals(other) }
     void checkAccess(Path path, AccessMode... modes) { inspect(path, false) }
 
-    def <A extends BasicFileAttributes> A readAttributes(Path path, Class<A> type, LinkOption... how) {
+    def <A extends BasicFileAttributes> A readAttributes(
+            Path path, Class<A> type, LinkOption... options) {
         type.cast(new RemoteAttributes(inspect(path, false)))
     }
 
-    DirectoryStream<Path> newDirectoryStream(Path folder, DirectoryStream.Filter<? super Path> filter) {
+    DirectoryStream<Path> newDirectoryStream(
+            Path folder, DirectoryStream.Filter<? super Path> filter) {
         List<Path> paths = []
         for (String name : (List<String>) inspect(folder, true).get('names')) {
             if (filter.accept(folder.resolve(name))) paths.add(folder.resolve(name))
@@ -74,7 +76,7 @@ class RemoteProvider extends FileSystemProvider {
 
     static void refuse(Path path) {
         throw new AbortOperationException(
-            "taskberth does not write to ${uri(path)}. Map it to a folder under [uris] in the settings")
+            "taskberth does not write to ${uri(path)}. Map it under [uris] in the settings")
     }
 
     private static String uri(Path path) { ((RemotePath) path).uriText() }

@@ -82,7 +82,9 @@ class Server {
 
     private void readReplies() {
         try {
-            process.inputStream.eachLine('UTF-8') { String line -> deliver(JSON.fromJson(line, Map)) }
+            process.inputStream.eachLine('UTF-8') { String line ->
+                deliver(JSON.fromJson(line, Map))
+            }
         } catch (IOException error) {
             log.debug("Cannot read from taskberth: $error")
         }
@@ -100,7 +102,9 @@ class Server {
             if (reply.warning) log.warn(reply.text as String)
             else log.info(reply.text as String)
         } else {
-            (reply.type == 'Started' ? listeners[reply.id] : listeners.remove(reply.id))?.call(reply)
+            def isLast = reply.type != 'Started'
+            def listener = isLast ? listeners.remove(reply.id) : listeners[reply.id]
+            listener?.call(reply)
         }
     }
 

@@ -68,7 +68,7 @@ class Submission {
     }
 
     private static List<String> names(Object listed) {
-        (listed instanceof Collection ? listed*.toString() : listed.toString().tokenize(','))*.trim()
+        [listed].flatten().join(',').tokenize(', ')
     }
 
     private static Map secrets(List<String> names) {
