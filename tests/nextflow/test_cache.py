@@ -96,26 +96,32 @@ def test_a_failed_run_keeps_its_tasks_and_each_change_misses(nf, lab):
     nf.write(
         processes
         + """
+        include { by_module } from './module'
         process last { input: val all; script: "exit $params.code" }
         workflow {
             by_same().mix(
                 by_script(), by_variable(params.word), by_typed(params.word + '\\n'), by_before(),
-                by_option(), by_content(file('word.txt')), by_linked(file('folder')), by_project()
+                by_option(), by_content(file('word.txt')), by_linked(file('folder')), by_project(),
+                by_module()
             ).view().collect() | last
         }
-        """
+        """,
+        "nextflow.enable.moduleBinaries = true",
     )
+    lab.write("module/main.nf", "process by_module { output: stdout; script: 'word.sh' }")
+    lab.write("module/resources/usr/bin/word.sh", "#!/bin/sh\necho old\n")
     (lab.work / "folder").mkdir()
     (lab.work / "folder/link").symlink_to(lab.write("word.txt", "old\n"))
     failed = nf.run("word=old", "code=3", check=False)
     assert failed.returncode == 1
-    assert said(failed) == ["old"] * 8 + ["same"]
+    assert said(failed) == ["old"] * 9 + ["same"]
     assert "terminated with an error exit status (3)" in failed.stderr
-    assert "9 stored" in failed.stderr
+    assert "10 stored" in failed.stderr
 
     lab.write("word.txt", "new\n")
+    lab.write("module/resources/usr/bin/word.sh", "#!/bin/sh\necho new\n")
     again = nf.run("word=new", "code=0")
-    assert said(again) == ["new"] * 8 + ["same"]
+    assert said(again) == ["new"] * 9 + ["same"]
     assert told(again, "from the cache") == {"by_same"}
 
 
