@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 WITH_DOCKER := $(BIN)/python -m tests.rig.docker --
 
-.PHONY: help install demo test test-gpu lint bench conformance clean
+.PHONY: help install demo test test-gpu lint bench conformance nextflow-suite clean
 
 help:
 	@echo "make install    set up $(VENV); the other targets do so when they need it"
@@ -14,6 +14,7 @@ help:
 	@echo "make lint       check style, types and layers"
 	@echo "make bench      run the benchmarks (BENCH='...' goes to them)"
 	@echo "make conformance SUITE=DIR   run the CWL v1.2 conformance suite that is checked out in DIR"
+	@echo "make nextflow-suite SUITE=DIR   run the pipelines in DIR, the tests folder of Nextflow's source"
 	@echo "make clean      remove $(VENV), build output and tools' caches"
 
 install: $(INSTALLED)
@@ -52,6 +53,10 @@ bench: $(INSTALLED)
 conformance: $(INSTALLED)
 	$(if $(SUITE),,$(error name a checkout of common-workflow-language/cwl-v1.2 with SUITE=DIR))
 	$(BIN)/python -m tests.cwl.conformance "$(SUITE)" $(CONFORMANCE)
+
+nextflow-suite: $(INSTALLED)
+	$(if $(SUITE),,$(error name the tests folder of nextflow-io/nextflow with SUITE=DIR))
+	$(WITH_DOCKER) $(BIN)/python -m tests.nextflow.upstream "$(SUITE)"
 
 clean:
 	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

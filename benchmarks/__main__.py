@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack, closing
 
-from benchmarks import cache, cwl, ledger, wdl
+from benchmarks import cache, cwl, ledger, nextflow, wdl
 from benchmarks.bench import Bench
 from tests.rig.docker import shared_daemon
 from tests.rig.gpus import Gpus, build_library
@@ -13,7 +13,7 @@ from tests.rig.user import Lab
 
 BENCHMARKS = {
     f"{module.__name__.rpartition('.')[2]}.{function.__name__}": function
-    for module in (wdl, cwl, cache, ledger)
+    for module in (wdl, cwl, nextflow, cache, ledger)
     for function in module.BENCHMARKS
 }
 

@@ -26,6 +26,7 @@ from taskberth.run import Listener, Run
 from taskberth.runs.events import Notice
 from taskberth.runs.progress import PlainProgress, progress_for_stderr
 from taskberth.runs.record import new_run_id
+from taskberth.runs.tail import last_lines
 from taskberth.runs.variables import run_variables
 from taskberth.runs.wording import printable
 from taskberth.runtimes.base import Capture, Interrupted, Launch, Mount
@@ -86,6 +87,7 @@ __all__ = [
     "errors_in",
     "filled",
     "is_uri",
+    "last_lines",
     "new_run_id",
     "open_s3",
     "parse_bytes",

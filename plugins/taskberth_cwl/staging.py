@@ -17,12 +17,10 @@ from cwltool.job import ContainerCommandLineJob, JobBase, relink_initialworkdir
 from cwltool.pathmapper import MapperEnt, PathMapper
 from cwltool.process import stage_files
 
-from taskberth.plugin_api import Capture, Launch, Mount
+from taskberth.plugin_api import Capture, Launch, Mount, last_lines
 from taskberth_cwl import cwltool_private
 from taskberth_cwl.documents import Document, files_in, is_local, local_path, plain
 from taskberth_cwl.log import logger
-
-_STDERR_BYTES_SHOWN, _STDERR_LINES_SHOWN = 4096, 10
 
 
 class Attempt:
@@ -142,11 +140,7 @@ class Attempt:
     def end_of_stderr(self) -> list[str]:
         """If it went to a file, which is deleted with the job's folder."""
         path = self._stream_paths()[1]
-        if not path or os.path.islink(path) or not os.path.isfile(path):
-            return []
-        with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _STDERR_BYTES_SHOWN))
-            return file.read().decode(errors="replace").splitlines()[-_STDERR_LINES_SHOWN:]
+        return last_lines(path) if path else []
 
     def tidy(self, outputs: Document) -> None:
         """Delete what no later step needs. The rest goes when the run ends."""

@@ -3,7 +3,6 @@
 import configparser
 import contextlib
 import functools
-import gc
 import json
 import logging
 import os
@@ -17,7 +16,14 @@ import WDL.runtime
 from WDL.runtime import CommandFailed, RunFailed, Terminated
 from WDL.runtime.config import Loader
 
-from taskberth.plugin_api import PlainProgress, Settings, UsageError, printable, progress_for_stderr
+from taskberth.plugin_api import (
+    PlainProgress,
+    Settings,
+    UsageError,
+    last_lines,
+    printable,
+    progress_for_stderr,
+)
 from taskberth_wdl import miniwdl_private, wdl_run
 from taskberth_wdl.checking import refuse_gaps
 from taskberth_wdl.hooks import BACKEND
@@ -26,13 +32,10 @@ from taskberth_wdl.loading import load_document
 from taskberth_wdl.miniwdl_private.shortcuts import take_process_wide_shortcuts
 
 _FAILED, _CANCELLED = 2, 130
-_STDERR_LINES_SHOWN = 10
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, collecting takes a tenth of a warm run
 
 
 def run_workflow(arguments: Namespace, settings: Settings) -> int:
     """The exit code is a failed task's own, as with miniwdl."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     take_process_wide_shortcuts()
     cfg = _configuration(arguments)
     _set_up_logging(cfg, arguments.verbose)
@@ -125,17 +128,8 @@ def _report(failure: RunFailed) -> int:
     pos = getattr(cause, "pos", None)
     where = f"{pos.uri}:{pos.line}: " if pos else ""
     lines = f"taskberth: {failure.run_id.removeprefix('call-')} failed:\n{where}{cause}".split("\n")
-    if isinstance(cause, CommandFailed) and (tail := _tail(cause.stderr_file)):
+    if isinstance(cause, CommandFailed) and (tail := last_lines(cause.stderr_file)):
         lines += [f"The end of {cause.stderr_file}:", *(f"  {line}" for line in tail)]
     lines.append(f"Its folder is {failure.run_dir}")
     print(*(printable(line.expandtabs()) for line in lines), sep="\n", file=sys.stderr)
     return (cause.exit_status or _FAILED) if isinstance(cause, CommandFailed) else _FAILED
-
-
-def _tail(path: str) -> list[str]:
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - 4096))
-            return file.read().decode(errors="replace").splitlines()[-_STDERR_LINES_SHOWN:]
-    except OSError:
-        return []
