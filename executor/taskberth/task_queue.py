@@ -59,6 +59,7 @@ class TaskQueue:
         self._queues: dict[str, _Queue] = {}
         self._threads = 0
         self._watching = self._closed = False
+        self._submitted_at = 0.0
 
     def submit(self, name: str, work: Callable[[], Any]) -> "Future[Any]":
         from concurrent.futures import Future
@@ -69,7 +70,8 @@ class TaskQueue:
                 future.set_exception(self._dropped())
             else:
                 queue = self._queues.setdefault("" if self._one_queue else name, _Queue())
-                queue.jobs.append(_Job(future, work, time.monotonic()))
+                self._submitted_at = time.monotonic()
+                queue.jobs.append(_Job(future, work, self._submitted_at))
                 self._serve(queue)
         return future
 
@@ -116,7 +118,9 @@ class TaskQueue:
                     self._watching = False
                     return
                 for queue in watched:
-                    if time.monotonic() - queue.started_at > _SLOW_SECONDS:
+                    # While the engine submits a scatter, a starter only lacks the interpreter.
+                    since = max(queue.started_at, self._submitted_at)
+                    if time.monotonic() - since > _SLOW_SECONDS:
                         self._replace_starter(queue, queue.starter)
 
     def _work(self, queue: _Queue) -> None:

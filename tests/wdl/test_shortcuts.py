@@ -1,12 +1,13 @@
 """Each shortcut gives what miniwdl's own code gives."""
 
 import itertools
+import json
 import logging
 import os
 from types import SimpleNamespace
 
 import pytest
-from WDL import _util
+from WDL import Env, Type, Value, _util
 from WDL.runtime._stdlib import TaskInputStdLib
 
 from taskberth_wdl.miniwdl_private.shortcuts import (
@@ -14,6 +15,7 @@ from taskberth_wdl.miniwdl_private.shortcuts import (
     add_permissions,
     real_path,
     really_within,
+    write_values,
 )
 
 
@@ -44,6 +46,18 @@ def test_real_paths(tmp_path, monkeypatch):
         for start in (str(path), os.path.relpath(path)):
             for end in ("", "/", "/new", "/new/er", "/..", "/new/../c"):
                 assert real_path(start + end) == os.path.realpath(start + end)
+
+
+@pytest.mark.parametrize("value", [[], {}, {"b": [1, 2], "a": []}, ['é"\n', "\ud800"], 1e22, None])
+def test_values_are_written_alike(tmp_path, value):
+    values = Env.Bindings().bind("z", Value.from_json(Type.Any(), value)).bind("a", Value.Int(1))
+    write_values(values, str(tmp_path / "ours"), "task")
+    _util.write_values_json(values, str(tmp_path / "theirs"), "task")
+    assert json.loads((tmp_path / "ours").read_text()) == json.loads(
+        (tmp_path / "theirs").read_text()
+    )
+    if "ud800" not in (theirs := (tmp_path / "theirs").read_text()):
+        assert (tmp_path / "ours").read_text() == theirs
 
 
 def test_within(tmp_path):

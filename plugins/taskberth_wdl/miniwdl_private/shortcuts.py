@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import json
 import logging
 import os
 import stat
@@ -12,14 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import lark
-from WDL import StdLib, _parser, _util
-from WDL.runtime import _io_helpers, config, task, task_container, workflow
+import msgspec
+from WDL import Env, StdLib, Value, _parser, _util, values_to_json
+from WDL.runtime import _io_helpers, _workflow_state, config, task, task_container, workflow
 from WDL.runtime._stdlib import TaskInputStdLib
+
+_PATHLESS = (Value.Boolean, Value.Int, Value.Float, Value.String, Value.Null)
 
 
 @functools.cache
 def take_shortcuts() -> None:
     _scan_plugins_once()
+    _skip_searches_for_paths()
+    task.write_values_json = write_values  # type: ignore[assignment]
     _util.uuid = types.SimpleNamespace(uuid1=lambda: os.urandom(16).hex())  # type: ignore[assignment]
     _io_helpers.os = _replacing(os, path=_replacing(os.path, realpath=real_path))
     task.chmod_R_plus = add_permissions
@@ -37,6 +43,29 @@ def take_process_wide_shortcuts() -> None:
     # miniwdl's log shows none of these.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+
+
+def write_values(values: Env.Bindings[Value.Base], filename: str, namespace: str = "") -> None:
+    """Asked to indent, json does without its compiled encoder."""
+    text = json.dumps(values_to_json(values, namespace=namespace), sort_keys=True)
+    with contextlib.suppress(msgspec.DecodeError):  # as for NaN
+        text = msgspec.json.format(text, indent=2)
+    _util.write_atomic(text, filename)
+
+
+def _skip_searches_for_paths() -> None:
+    """miniwdl copies a call's inputs five times over to find paths, even among plain values."""
+    rewrite, postprocess = Value.rewrite_env_paths, _workflow_state._postprocess_call_inputs
+
+    def has_none(values: Env.Bindings[Value.Base]) -> bool:
+        return all(type(binding.value) in _PATHLESS for binding in values)
+
+    def coerce_or_postprocess(*arguments: Any, **options: Any) -> Any:
+        coerced = _workflow_state._coerce_call_inputs(*arguments[5:7])
+        return coerced if has_none(coerced) else postprocess(*arguments, **options)
+
+    Value.rewrite_env_paths = lambda env, f: env if has_none(env) else rewrite(env, f)
+    _workflow_state._postprocess_call_inputs = coerce_or_postprocess
 
 
 def add_permissions(path: str, file_bits: int = 0, dir_bits: int = 0) -> None:
