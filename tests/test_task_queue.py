@@ -51,3 +51,14 @@ def test_a_full_queue_holds_up_no_other_and_closing_drops_what_waits():
     queue.close()
     assert [future.result() for future in futures[:17]] == [True] * 17
     assert all(isinstance(future.exception(), Cancelled) for future in futures[17:])
+
+
+@pytest.mark.parametrize("later_jobs", [0, 1])
+def test_a_result_is_not_held_back_behind_a_job_that_waits(later_jobs):
+    queue, submitted, let_go = TaskQueue(cpus=1), threading.Event(), threading.Event()
+    quick = queue.submit("a", submitted.wait)
+    waiting = [queue.submit("a", let_go.wait) for _ in range(1 + later_jobs)]
+    submitted.set()
+    assert quick.result(timeout=30)
+    assert not any(future.done() for future in waiting)
+    let_go.set()

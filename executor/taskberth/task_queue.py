@@ -6,9 +6,11 @@ threads than the machine can run tasks.
 
 Threads that all run Python only fight over the interpreter, which makes cache hits a third slower.
 So one thread of a queue, its starter, takes job after job. Another takes over only when the starter
-steps aside to wait for a reservation, or is slow, as when it hashes or pulls.
+steps aside to wait for a reservation, or is slow, as when it hashes or pulls. For the same reason,
+a starter holds back its results until then, so that the engine's thread sleeps meanwhile.
 """
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -45,6 +47,13 @@ class _Queue:
         self.threads = 0
         self.starter: threading.Thread | None = None
         self.started_at = 0.0  # the starter's job
+        self.results: deque[tuple[Future[Any], Any]] = deque()  # that the starter has held back
+
+    def hand_in_results(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                future, result = self.results.popleft()
+                future.set_result(result)
 
 
 class TaskQueue:
@@ -108,6 +117,7 @@ class TaskQueue:
             if queue.starter is starter:
                 queue.starter = None
                 self._serve(queue)
+        queue.hand_in_results()
 
     def _replace_slow_starters(self) -> None:
         while True:
@@ -127,12 +137,17 @@ class TaskQueue:
         me = threading.current_thread()
         _this_thread.hand_over = lambda: self._replace_starter(queue, me)
         while job := self._take(queue, me):
+            if not queue.jobs:  # nothing watches the last job for slowness
+                queue.hand_in_results()
             if job.future.set_running_or_notify_cancel():
                 _this_thread.queued_seconds = time.monotonic() - job.submitted
                 try:
-                    job.future.set_result(job.work())
+                    queue.results.append((job.future, job.work()))
                 except BaseException as error:
                     job.future.set_exception(error)
+            if queue.starter is not me or not queue.jobs:
+                queue.hand_in_results()
+        queue.hand_in_results()
 
     def _take(self, queue: _Queue, me: threading.Thread) -> _Job | None:
         """None ends the thread."""
