@@ -20,7 +20,7 @@ for _ in range(int(sys.argv[1])):
         gave = time.monotonic()
     print(got, gave, flush=True)
 """
-_WATCH_SECONDS = 31  # one round of the waiters' slowest poll
+_WATCH_SECONDS = 125  # one round of the waiters' slowest poll
 
 
 def handover(bench):

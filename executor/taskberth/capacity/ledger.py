@@ -32,6 +32,8 @@ from taskberth.errors import Cancelled, GpuFault, LedgerError, TaskberthError
 from taskberth.machine.machine import Machine
 
 _BACKUP_POLL_SECONDS = 30.0
+# Runs this far back in the line, which no news is likely to concern, look this much less often.
+_FAR_BACK, _FAR_BACK_SLOWNESS = 8, 4
 SECOND_LOOK_SECONDS = 0.1  # at what is likely to pass soon
 # Then it lets go of the mutex for a while, so that no other run can keep this one spinning.
 _MOST_RACES_LOST = 20
@@ -64,6 +66,7 @@ class Ledger:
         self.clocks = WaitClocks(self.grants, capped=machine.limits.gpus is not None)
         self._leases = itertools.count(1)
         self._ahead: Peer | None = None
+        self._slowness, self._beats = 1, itertools.count()
         self._cancelled = self._closed = self._checked_privacy = False
         self._settled_at = now = time.monotonic()
         self._entry = Entry(
@@ -192,6 +195,7 @@ class Ledger:
             )
             position = placement.queue.index(run) if lines else 0
             self._ahead = self.peers[placement.queue[position - 1]] if position else None
+            self._slowness = _FAR_BACK_SLOWNESS if position >= _FAR_BACK else 1
 
     @contextlib.contextmanager
     def _failing_waiters(self) -> Iterator[None]:
@@ -316,7 +320,10 @@ class Ledger:
                     self.settle(wake_others=look)
 
     def _may_have_missed_news(self) -> bool:
-        if not self._ahead or time.monotonic() - self._settled_at > _BACKUP_POLL_SECONDS:
+        if next(self._beats) % self._slowness:
+            return False
+        settled_seconds = time.monotonic() - self._settled_at
+        if not self._ahead or settled_seconds > _BACKUP_POLL_SECONDS * self._slowness:
             return True
         return self._folder.read(self._ahead.run) != self._ahead or self.outsiders.any_left()
 
