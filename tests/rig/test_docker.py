@@ -10,9 +10,9 @@ from tests.rig.user import REPOSITORY
 from tests.rig.waiting import wait_until
 
 
-def output_of(daemon, script, image=None, **options):
+def output_of(daemon, script, image=None, network="none", **options):
     container = daemon.client.containers.create(
-        image or daemon.image, ["/bin/bash", "-c", script], network_mode="none", **options
+        image or daemon.image, ["/bin/bash", "-c", script], network_mode=network, **options
     )
     try:
         container.start()
@@ -59,8 +59,7 @@ def test_a_command_can_serve_on_the_daemons_loopback(lab, private_docker):
     lab.write("page", "served")
     fetch = ["wget", "-qO-", "http://127.0.0.1:5000/page"]
     wait_until(lambda: lab.run(*daemon.in_namespace("busybox", *fetch), check=False).stdout)
-    page = daemon.client.containers.run(daemon.image, fetch, network_mode="host", remove=True)
-    assert page == b"served"
+    assert output_of(daemon, " ".join(fetch), network="host") == "served"
 
 
 @pytest.mark.usefixtures("private_docker")
