@@ -1,9 +1,11 @@
 """python -m benchmarks [NAME...]: exits 1 if a target is missed."""
 
+import pkgutil
 import sys
 from contextlib import ExitStack, closing
+from importlib import import_module
 
-from benchmarks import cache, cwl, ledger, nextflow, wdl
+import benchmarks
 from benchmarks.bench import Bench
 from tests.rig.docker import shared_daemon
 from tests.rig.gpus import Gpus, build_library
@@ -12,9 +14,10 @@ from tests.rig.scratch import scratch_folder
 from tests.rig.user import Lab
 
 BENCHMARKS = {
-    f"{module.__name__.rpartition('.')[2]}.{function.__name__}": function
-    for module in (wdl, cwl, nextflow, cache, ledger)
-    for function in module.BENCHMARKS
+    f"{module}.{function.__name__}": function
+    for _, module, _ in pkgutil.iter_modules(benchmarks.__path__)
+    if module != "__main__"
+    for function in getattr(import_module(f"benchmarks.{module}"), "BENCHMARKS", ())
 }
 
 
