@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
-from taskberth.capacity.fallback import wait_for_grant
-from taskberth.capacity.location import PARENT_LEDGER, PARENT_MEMORY_LIMIT
 from taskberth.capacity.plan import Plan, Shape, Step
 from taskberth.capacity.tickets import Grant
 from taskberth.errors import Cancelled, TaskFailed
@@ -22,8 +20,8 @@ from taskberth.profiles.profile import Profile
 from taskberth.run import Run
 from taskberth.runs import events
 from taskberth.runs.variables import RUN_VARIABLES, task_variables
-from taskberth.runtimes.base import Allotment, Launch, StillRunning
-from taskberth.runtimes.supervisor import Outcome, OutOfMemory, Stopped, TimedOut
+from taskberth.runtimes.base import Allotment, Launch, StillRunning, TimedOut
+from taskberth.runtimes.supervisor import Outcome, OutOfMemory, Stopped
 from taskberth.task_queue import step_aside
 
 if TYPE_CHECKING:
@@ -91,14 +89,14 @@ class Call:
         step_aside()
         task, asked_at = self.task, time.monotonic()
         ready_at = asked_at - (0 if self._attempt else task.queued_seconds)
-        grant = wait_for_grant(self._run.ledger, self._plan, task.call, ready_at, self._run.emit)
+        grant = self._run.scheduler.reserve(self._plan, task.call, ready_at, task.timeout_seconds)
         self.grant, shape = grant, grant.shape
         self._attempt += 1
         if not self._key_shape:
             self._run.note_compromises(task.name, grant)
         # A result is kept under the cards that made it, and the size that a lookup will ask for.
         first = self._key_shape or shape
-        self._key_shape = msgspec.structs.replace(shape, memory_mib=first.memory_mib)
+        self._key_shape = msgspec.structs.replace(grant.key_shape, memory_mib=first.memory_mib)
         reserved = events.Reserved(
             call=task.call,
             task=task.name,
@@ -118,7 +116,7 @@ class Call:
         allotment, began = self.allotment(), time.monotonic()
         try:
             self._run.check_cancel()
-            process = self.runtime.start(launch, self.image, allotment)
+            process = self._run.scheduler.start(self.runtime, launch, self.image, allotment)
             limits = self.task.timeout_seconds, allotment.memory_limit_mib
             outcome = self._run.supervisor.watch(process, *limits)
         except StillRunning as error:
@@ -178,7 +176,7 @@ class Call:
 
     def release(self) -> None:
         if self.grant:
-            self._run.ledger.release(self.grant)
+            self._run.scheduler.release(self.grant)
 
     def allotment(self) -> Allotment:
         """What the reserved profile gives a command, with its variables."""
@@ -198,8 +196,7 @@ class Call:
             env["TASKBERTH_TASK_GPU_MEMORY_MIB"] = str(shape.gpu_share_mib)
         if not self.image:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(card.uuid for card in grant.cards)
-            env[PARENT_LEDGER] = run.ledger.nested_folder(grant)
-            env |= {PARENT_MEMORY_LIMIT: str(limit_mib)} if limit_mib else {}
+            env |= run.scheduler.host_variables(grant, limit_mib)
         return Allotment(
             lease=grant.lease,
             cards=tuple(card.uuid for card in grant.cards),

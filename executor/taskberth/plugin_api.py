@@ -16,7 +16,6 @@ from taskberth.errors import (
     did_you_mean,
 )
 from taskberth.executor import Call, Task
-from taskberth.machine.machine import Machine
 from taskberth.preflight import Certainty, Survey, TaskRequest, refuse_if_hopeless
 from taskberth.profiles import rules
 from taskberth.profiles.card_needs import CardNeeds
@@ -31,6 +30,7 @@ from taskberth.runs.variables import run_variables
 from taskberth.runs.wording import printable
 from taskberth.runtimes.base import Capture, Interrupted, Launch, Mount
 from taskberth.runtimes.supervisor import Exited, Outcome, OutOfMemory
+from taskberth.scheduler import open_machine
 from taskberth.settings import Settings, user_folder
 from taskberth.sources.documents import why_unreadable
 from taskberth.sources.inputs import Inputs, is_uri
@@ -59,7 +59,6 @@ __all__ = [
     "Launch",
     "LaunchError",
     "Listener",
-    "Machine",
     "Mount",
     "NoProfileAvailable",
     "Notice",
@@ -89,6 +88,7 @@ __all__ = [
     "is_uri",
     "last_lines",
     "new_run_id",
+    "open_machine",
     "open_s3",
     "parse_bytes",
     "parse_seconds",

@@ -1,23 +1,21 @@
-"""What the calls of one run share: the ledger, runtimes, pinned images, cache and record."""
+"""What the calls of one run share: the scheduler, runtimes, pinned images, cache and record."""
 
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from taskberth.capacity.ledger import Ledger
-from taskberth.capacity.location import within_parent_grant
 from taskberth.capacity.overrides import plan_for_task
 from taskberth.capacity.plan import Plan, Skipped
 from taskberth.capacity.tickets import Grant
 from taskberth.errors import Cancelled, UsageError
-from taskberth.machine.machine import Machine
 from taskberth.profiles.profile import Profile
 from taskberth.runs import events
 from taskberth.runs.record import Record, new_run_id
-from taskberth.runtimes.base import Image, Owner, Runtime
-from taskberth.runtimes.choice import open_runtime, runtime_name, stop_containers
+from taskberth.runtimes.base import Image, Runtime
+from taskberth.runtimes.choice import open_runtime, runtime_name
 from taskberth.runtimes.supervisor import Supervisor
+from taskberth.scheduler import open_machine, open_scheduler
 from taskberth.settings import Settings
 
 if TYPE_CHECKING:
@@ -43,8 +41,8 @@ class Run:
         if settings.environment and not settings.environment.is_file():
             raise UsageError(f"--environment: {settings.environment} is not a file")
         self.id = run_id or new_run_id()
-        self.settings = within_parent_grant(settings)
-        self.machine = Machine(self.settings)
+        self.machine = open_machine(settings)
+        self.settings = self.machine.settings
         self.supervisor = Supervisor(settings.stop_grace)
         self._many_calls, self._listener = many_calls, listener
         self._began = time.monotonic()
@@ -61,7 +59,7 @@ class Run:
         except OSError as error:
             self._lose_record(error)
         self.emit(events.Started(self.id, name))
-        self.ledger = Ledger(self.id, name, self.machine, stop_containers, self.warn)
+        self.scheduler = open_scheduler(self.id, name, self.machine, self.emit)
 
     def emit(self, event: events.Event) -> None:
         """Record and show an event. Each notice is given once."""
@@ -104,13 +102,12 @@ class Run:
         name = runtime_name(self.settings, image)
 
         def make() -> Runtime:
-            own = self.ledger.own
-            owner = Owner(self.id, own.file_id if own else "", own.lock_fd if own else None)
+            owner = self.scheduler.owner
             runtime = open_runtime(
                 name, self.settings, owner, self._many_calls, self.emit, self._cancelled
             )
             if runtime.engine_id:
-                self.ledger.set_engine(runtime.engine_id)
+                self.scheduler.set_engine(runtime.engine_id)
             self._runtimes.append(runtime)
             return runtime
 
@@ -150,7 +147,7 @@ class Run:
         self._cancelled.set()
         if running_too:
             self.supervisor.cancel()
-        self.ledger.cancel()
+        self.scheduler.cancel()
 
     def cancel(self) -> None:
         """At the user's word: also stop hashing and copying. Not safe in a signal handler."""
@@ -165,7 +162,7 @@ class Run:
         state = "cancelled" if state == "failed" and self._abandoned.is_set() else state
         try:
             tidy = [runtime.close(thorough=state != "succeeded") for runtime in self._runtimes]
-            self.ledger.close(containers_remain=not all(tidy))
+            self.scheduler.close(containers_remain=not all(tidy))
             if cache := self._made.get("cache"):
                 cache.close("failed" if state == "cancelled" and not outputs_stay else state)
         finally:

@@ -21,13 +21,13 @@ from cwltool.process import Process, shortname
 
 from taskberth.plugin_api import (
     Inputs,
-    Machine,
     PlainProgress,
     Settings,
     Survey,
     TaskberthError,
     UsageError,
     errors_in,
+    open_machine,
     printable,
     progress_for_stderr,
     refuse_if_hopeless,
@@ -56,7 +56,7 @@ def run_workflow(arguments: Namespace, settings: Settings) -> int:
     def run(target: Process, given: Inputs, context: RuntimeContext) -> _Result:
         if errors_in(given.findings):  # told with all else that is wrong
             requests = task_requests(target, given.values, settings.local_types)
-            refuse_if_hopeless(requests, Machine(settings), given.findings)
+            refuse_if_hopeless(requests, open_machine(settings), given.findings)
         folder = _make_run_folder(arguments.dir, name_of(target))
         # Beside the outputs, so that those are renamed into place and not copied.
         context.tmpdir_prefix = context.tmp_outdir_prefix = f"{folder}/work-"

@@ -46,7 +46,7 @@ class Stepper:
         self._logger, self._remote = logger, remote
         assert context.workflow_eval_lock
         self._lock = context.workflow_eval_lock
-        self._threads = TaskQueue(run.machine.limits.cpus, at_most=most_jobs)
+        self._threads = TaskQueue(run.scheduler.most_tasks, at_most=most_jobs)
         self._ended: queue.SimpleQueue[_Ended] = queue.SimpleQueue()
         self._in_flight = 0
         self._last_number: dict[str, int] = {}

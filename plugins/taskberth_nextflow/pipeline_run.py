@@ -48,7 +48,7 @@ class PipelineRun:
         self._pipeline = Pipeline(run, opened, {}, choices.env if choices else {}, exports)
         self._remote = RemoteFiles(run)
         self._calls: dict[tuple[str, int], NextflowCall] = {}  # that may be retried or stored
-        self.queue = TaskQueue(run.machine.limits.cpus)
+        self.queue = TaskQueue(run.scheduler.most_tasks)
 
     def answer(self, request: messages.Question) -> Reply:
         run = self._run

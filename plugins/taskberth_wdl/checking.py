@@ -6,7 +6,14 @@ from argparse import Namespace
 from WDL import Tree, Value
 from WDL.runtime.config import Loader
 
-from taskberth.plugin_api import Inputs, Machine, Settings, Survey, errors_in, refuse_if_hopeless
+from taskberth.plugin_api import (
+    Inputs,
+    Settings,
+    Survey,
+    errors_in,
+    open_machine,
+    refuse_if_hopeless,
+)
 from taskberth_wdl.inputs import load_inputs
 from taskberth_wdl.loading import OrderUnloadable, load_document
 from taskberth_wdl.miniwdl_private import Values
@@ -32,7 +39,7 @@ def refuse_gaps(
     _note_uris_in_source(target, inputs, given)
     if errors_in(given.findings):
         requests = task_requests(target, inputs, settings.local_types)
-        refuse_if_hopeless(requests, Machine(settings), given.findings)
+        refuse_if_hopeless(requests, open_machine(settings), given.findings)
 
 
 def _note_uris_in_source(target: Tree.Task | Tree.Workflow, inputs: Values, given: Inputs) -> None:

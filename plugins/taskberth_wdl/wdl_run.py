@@ -49,7 +49,7 @@ class WdlRun:
         self, cfg: Loader, run: Run, env: Mapping[str, str], cleanup: contextlib.ExitStack
     ) -> None:
         self.run, self.env = run, env
-        self.queue = TaskQueue(run.machine.limits.cpus, lambda: Terminated(quiet=True))
+        self.queue = TaskQueue(run.scheduler.most_tasks, lambda: Terminated(quiet=True))
         self.reads_cache = not run.settings.no_cache and cfg.get_bool("call_cache", "get")
         self.writes_cache = not run.settings.no_cache and cfg.get_bool("call_cache", "put")
         self.definitions: dict[int, Any] = {}  # by the id of the task

@@ -22,10 +22,16 @@ class Grant(msgspec.Struct, frozen=True):
     cards: tuple[Card, ...]
     holding: Holding
     nested_name: str  # of its private ledger; unguessable, so that no other user makes it first
+    planned_cards: tuple[Card, ...] = ()  # where a plan cannot know the cards, what stood for them
 
     @property
     def shape(self) -> Shape:
         return self.step.shape(self.offer, self.cards)
+
+    @property
+    def key_shape(self) -> Shape:
+        """The one among its step's shapes that a lookup will ask for."""
+        return self.step.shape(self.offer, self.planned_cards or self.cards)
 
 
 class Ticket:

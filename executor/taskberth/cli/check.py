@@ -9,10 +9,10 @@ from taskberth.capacity.location import within_parent_grant
 from taskberth.cli import options
 from taskberth.cli.output import print_json, print_table
 from taskberth.engines import choose_engine, installed_engines
-from taskberth.machine.machine import Machine
 from taskberth.preflight import ImageUse, Landing, Survey, assess, assess_images, unique
 from taskberth.profiles.findings import Finding, Place, errors_in, report_lines
 from taskberth.runs.wording import printable
+from taskberth.scheduler import open_machine
 from taskberth.settings import Settings, user_folder
 from taskberth.sources.uris import bucket_of, mapping_lines
 from taskberth.units import counted
@@ -56,7 +56,7 @@ class _Report(msgspec.Struct):
 
 
 def _on_this_machine(survey: Survey, settings: Settings) -> _Report:
-    landings, findings = assess(survey.tasks, Machine(settings), sure=["always", "scattered"])
+    landings, findings = assess(survey.tasks, open_machine(settings), sure=["always", "scattered"])
     images, about_images = assess_images(survey.tasks, settings)
     downloads = sorted(set(survey.uris))
     findings = [*dict.fromkeys(survey.findings), *findings, *about_images]

@@ -6,6 +6,8 @@ from typing import Protocol
 import msgspec
 
 from taskberth.errors import LaunchError
+from taskberth.runtimes.footprint import Footprint
+from taskberth.units import show_seconds
 
 
 class Image(msgspec.Struct, frozen=True):
@@ -88,16 +90,26 @@ class Interrupted(msgspec.Struct, frozen=True):
         return f"was interrupted: {self.reason}"
 
 
+class TimedOut(msgspec.Struct, frozen=True):
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"was stopped at its time limit of {show_seconds(self.seconds)}"
+
+
 class StillRunning(LaunchError):
     """The command could not be seen to end, so what it holds must stay booked."""
 
 
 class Process(Protocol):
-    def wait(self) -> Exit | Interrupted:
+    def wait(self) -> Exit | Interrupted | TimedOut:
         """Returns once the command and all that it started are dead."""
 
     def signal(self, number: int) -> None:
         """Safe from any thread, and after the end."""
+
+    def footprint(self) -> Footprint | None:
+        """None if that is unknown, or the command has ended. Safe from any thread."""
 
 
 class Runtime(Protocol):

@@ -9,6 +9,7 @@ from typing import IO
 
 from taskberth.errors import LaunchError
 from taskberth.runtimes.base import Allotment, Exit, Image, Launch, Owner
+from taskberth.runtimes.footprint import Footprint
 from taskberth.runtimes.job_control import wait_in_foreground
 from taskberth.runtimes.processes import TaskProcesses
 from taskberth.units import MIB
@@ -90,6 +91,9 @@ class HostProcess:
         with self._reaping, contextlib.suppress(ProcessLookupError, PermissionError):
             if self._main.returncode is None:  # until it is reaped, its number cannot be reused
                 os.killpg(self._main.pid, number)
+
+    def footprint(self) -> Footprint:
+        return Footprint(self._processes.living())
 
     def wait(self) -> Exit:
         ended, had_terminal = threading.Event(), False

@@ -8,8 +8,8 @@ from typing import Literal
 
 import msgspec
 
-from taskberth.runtimes.base import Interrupted, Process
-from taskberth.units import show_mib, show_seconds
+from taskberth.runtimes.base import Interrupted, Process, TimedOut
+from taskberth.units import show_mib
 
 _SIGKILL_CODE = 128 + signal.SIGKILL
 
@@ -29,13 +29,6 @@ class OutOfMemory(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         what = "ran out of memory" if self.certain else "was killed, probably out of memory"
         return f"{what} at its limit of {show_mib(self.limit_mib)}" if self.limit_mib else what
-
-
-class TimedOut(msgspec.Struct, frozen=True):
-    seconds: float
-
-    def __str__(self) -> str:
-        return f"was stopped at its time limit of {show_seconds(self.seconds)}"
 
 
 class Stopped(msgspec.Struct, frozen=True):
@@ -78,7 +71,7 @@ class Supervisor:
         # A task that exits 0 on SIGTERM has not done its work, so the cause outranks the code.
         if cause:
             return Stopped() if cause == "cancel" else TimedOut(timeout or 0)
-        if isinstance(end, Interrupted):
+        if isinstance(end, Interrupted | TimedOut):
             return end
         unexplained_kill = end.code == _SIGKILL_CODE and limit_mib and not self.has_forwarded
         if end.code and (end.oom_killed or unexplained_kill):

@@ -58,6 +58,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     registry_map: Path | None = None
     uris: dict[str, Path] = {}
     download_dir: Path | None = None
+    image_dir: Path | None = None
     s3_endpoint: str | None = None
     placeholders: dict[str, str] = {}
     inputs: dict[str, Any] = {}

@@ -10,7 +10,7 @@ import msgspec
 from taskberth.errors import UsageError, did_you_mean
 from taskberth.units import parse_mib, parse_seconds
 
-RUNTIMES = ("docker", "host")
+RUNTIMES = ("docker", "podman", "apptainer", "host")
 
 CacheBehavior = Literal["on-failure", "always"]
 
@@ -27,7 +27,7 @@ def parse_behavior(text: str) -> CacheBehavior:
 
 def _runtime(text: str) -> str:
     if text.lower() not in RUNTIMES:
-        raise ValueError(f"{text!r} is not a runtime; use {' or '.join(RUNTIMES)}")
+        raise ValueError(f"{text!r} is not a runtime; use one of {', '.join(RUNTIMES)}")
     return text.lower()
 
 
@@ -90,6 +90,7 @@ PARSERS: dict[str, Callable[[str], object]] = {
     "host_paths": _host_paths,
     "registry_map": Path,
     "download_dir": Path,
+    "image_dir": Path,
     "s3_endpoint": _endpoint,
 }
 

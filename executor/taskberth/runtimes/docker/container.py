@@ -27,6 +27,7 @@ from taskberth.runtimes.docker.config import container_config
 from taskberth.runtimes.docker.engine import ENGINE_ERRORS, explain, why_no_start
 from taskberth.runtimes.docker.holders import Holder
 from taskberth.runtimes.docker.terminal import Terminal, on_a_terminal
+from taskberth.runtimes.footprint import Footprint
 
 if TYPE_CHECKING:
     from taskberth.runtimes.docker.runtime import DockerRuntime
@@ -63,6 +64,14 @@ class Container:
 
     def signal(self, number: int) -> None:
         self._missed_a_signal |= not self._send(number)
+
+    def footprint(self) -> Footprint | None:
+        with contextlib.suppress(*ENGINE_ERRORS), self._engine.api() as api:
+            found = api.inspect_container(self._name)
+            return (
+                Footprint([found["State"]["Pid"]], found["Id"]) if found["State"]["Pid"] else None
+            )
+        return None
 
     def _send(self, number: int) -> bool:
         """False if the daemon did not answer."""
