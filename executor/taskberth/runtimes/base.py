@@ -15,6 +15,7 @@ class Image(msgspec.Struct, frozen=True):
     digest: str
     runs_as_root: bool = True
     entrypoint: tuple[str, ...] = ()
+    origins: tuple[str, ...] = ()  # where the same bytes can be had: NAME@DIGEST, or a SIF's path
 
 
 class Mount(msgspec.Struct, frozen=True):
@@ -118,6 +119,9 @@ class Runtime(Protocol):
 
     def resolve(self, reference: str) -> Image | None:
         """Pull the image if it is not here. None from a runtime that uses no images."""
+
+    def fetch(self, image: Image) -> None:
+        """Make an image that another machine resolved runnable here, or raise LaunchError."""
 
     def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> Process: ...
 

@@ -19,7 +19,7 @@ def open_runtime(
     if name == "host":
         from taskberth.runtimes.host import HostRuntime
 
-        return HostRuntime(owner)
+        return HostRuntime(owner)  # type: ignore[return-value, unused-ignore]
     from taskberth.runtimes.docker.engine import Engine
     from taskberth.runtimes.docker.runtime import DockerRuntime
 

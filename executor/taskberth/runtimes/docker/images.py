@@ -1,6 +1,7 @@
 """Finds an image here, or pulls it with the user's credentials."""
 
 import contextlib
+import os
 import queue
 import threading
 import time
@@ -35,7 +36,41 @@ def resolve_image(
         ) from None
     config = found.get("Config") or {}
     runs_as_root = (config.get("User") or "").partition(":")[0] in ("", "0", "root")
-    return Image(reference, found["Id"], runs_as_root, tuple(config.get("Entrypoint") or ()))
+    entrypoint, origins = config.get("Entrypoint") or (), found.get("RepoDigests") or ()
+    return Image(reference, found["Id"], runs_as_root, tuple(entrypoint), tuple(origins))
+
+
+def fetch_image(
+    engine: Engine, image: Image, emit: Callable[[events.Event], None], cancelled: threading.Event
+) -> None:
+    """By digest, as the tag may have moved since the other machine read it."""
+    if has_image(engine, image.digest):
+        return
+    cause = "it was built on the machine that started the run, and is in no registry"
+    for origin in image.origins:
+        try:
+            _pull(engine, origin, emit, cancelled)
+        except ENGINE_ERRORS as error:
+            cause = explain(error).rstrip(".")
+            continue
+        if has_image(engine, image.digest):
+            return
+        cause = f"{origin} has another id here, as on another kind of processor or image store"
+    raise LaunchError(
+        f"cannot get the image {image.reference!r} on {os.uname().nodename}: {cause}. Push it to "
+        "a registry that this machine can read, or load it here"
+    )
+
+
+def has_image(engine: Engine, name: str) -> bool:
+    try:
+        with engine.api() as api:
+            api.inspect_image(name)
+    except docker.errors.APIError:  # not found, or not even a name
+        return False
+    except ENGINE_ERRORS as error:
+        raise LaunchError(f"cannot look for the image {name!r}: {explain(error)}") from None
+    return True
 
 
 def _pull(

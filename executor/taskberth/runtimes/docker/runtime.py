@@ -10,7 +10,7 @@ from taskberth.runtimes.base import Allotment, Image, Launch, Owner
 from taskberth.runtimes.docker.container import Container
 from taskberth.runtimes.docker.engine import ENTRY_LABEL, RUN_LABEL, Engine, remove_container
 from taskberth.runtimes.docker.holders import Holders
-from taskberth.runtimes.docker.images import resolve_image
+from taskberth.runtimes.docker.images import fetch_image, resolve_image
 
 
 class DockerRuntime:
@@ -38,6 +38,9 @@ class DockerRuntime:
 
     def resolve(self, reference: str) -> Image:
         return resolve_image(self.engine, reference, self.emit, self.cancelled)
+
+    def fetch(self, image: Image) -> None:
+        fetch_image(self.engine, image, self.emit, self.cancelled)
 
     def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> Container:
         if not image:
