@@ -35,6 +35,9 @@ class HostRuntime:
     def resolve(self, reference: str) -> None:
         return None
 
+    def fetch(self, image: Image) -> None:
+        return None
+
     def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> "HostProcess":
         try:
             return HostProcess(launch, allotment, self._owner)
