@@ -19,9 +19,12 @@ from taskberth.errors import Cancelled, TaskFailed
 from taskberth.profiles.profile import Profile
 from taskberth.run import Run
 from taskberth.runs import events
+from taskberth.runs.tail import last_lines
+from taskberth.runs.usage import Usage
 from taskberth.runs.variables import RUN_VARIABLES, task_variables
 from taskberth.runtimes.base import Allotment, Launch, StillRunning, TimedOut
-from taskberth.runtimes.supervisor import Outcome, OutOfMemory, Stopped
+from taskberth.runtimes.log_files import log_files
+from taskberth.runtimes.supervisor import Exited, Outcome, OutOfMemory, Stopped
 from taskberth.task_queue import step_aside
 
 if TYPE_CHECKING:
@@ -52,11 +55,18 @@ class Call:
     def __init__(self, run: Run, task: Task) -> None:
         self._run, self.task = run, task
         self._plan = run.plan(task.name, task.profiles)
-        self._preferred = self._plan.entries[0].profile
-        self.runtime = run.runtime(task.image)
-        # A call that can run nowhere fails in `reserve`, and needs no pull for that.
-        self.image = run.image(task.image) if task.image and self._plan.steps else None
+        self._profiles = tuple(entry.profile for entry in self._plan.entries)
+        self._name = run.call_names.take(task.call)
+        self._has_name, self._has_failed = True, False
         self.grant: Grant | None = None
+        run.emit(events.Ready(self._name, task.name, self._profiles, round(task.queued_seconds, 4)))
+        try:
+            self.runtime = run.runtime(task.image)
+            # A call that can run nowhere fails in `reserve`, and needs no pull for that.
+            self.image = run.image(task.image) if task.image and self._plan.steps else None
+        except Exception as error:
+            self._leave(error)
+            raise
         self._cached: CachedCall | None = None
         self._key_shape: Shape | None = None
         self._ceiling_mib = task.memory_ceiling_mib
@@ -82,14 +92,14 @@ class Call:
 
     def not_cached(self, reason: str) -> None:
         self._cached = None
-        self._run.emit(events.NotCached(self.task.call, self.task.name, reason))
+        self._run.emit(events.NotCached(self._name, self.task.name, reason))
 
     def reserve(self) -> Grant:
         """Wait for the first profile that can be had. Raises NoProfileAvailable if none can."""
         step_aside()
         task, asked_at = self.task, time.monotonic()
         ready_at = asked_at - (0 if self._attempt else task.queued_seconds)
-        grant = self._run.scheduler.reserve(self._plan, task.call, ready_at, task.timeout_seconds)
+        grant = self._run.scheduler.reserve(self._plan, self._name, ready_at, task.timeout_seconds)
         self.grant, shape = grant, grant.shape
         self._attempt += 1
         if not self._key_shape:
@@ -98,7 +108,7 @@ class Call:
         first = self._key_shape or shape
         self._key_shape = msgspec.structs.replace(grant.key_shape, memory_mib=first.memory_mib)
         reserved = events.Reserved(
-            call=task.call,
+            call=self._name,
             task=task.name,
             attempt=self._attempt,
             resource_type=shape.resource_type,
@@ -106,33 +116,43 @@ class Call:
             cpus=shape.cpus,
             memory_mib=shape.memory_mib,
             waited_seconds=time.monotonic() - ready_at,
-            fell_back=grant.step.profile != self._preferred,
+            fell_back=grant.step.profile != self._profiles[0],
+            profile=self._profiles.index(grant.step.profile),
+            gpu_share_mib=shape.gpu_share_mib,
         )
         self._run.emit(reserved)
         return grant
 
     def launch(self, launch: Launch) -> Outcome:
         """Run the command on what was reserved, and release that as soon as the command is dead."""
-        allotment, began = self.allotment(), time.monotonic()
+        stdout, stderr = log_files(launch)
         try:
             self._run.check_cancel()
-            process = self._run.scheduler.start(self.runtime, launch, self.image, allotment)
-            limits = self.task.timeout_seconds, allotment.memory_limit_mib
-            outcome = self._run.supervisor.watch(process, *limits)
+            self._run.emit(events.Launched(self._name, self._attempt, stdout, stderr))
+            began = time.monotonic()
+            outcome, usage = self._run_measured(launch)
+            self._seconds = time.monotonic() - began
         except StillRunning as error:
             self.grant = None  # stays booked
             raise TaskFailed(str(error)) from None
         finally:
             self.release()
-        self._seconds = time.monotonic() - began
-        kind, code = type(outcome).__name__, getattr(outcome, "code", None)
-        self._run.emit(
-            events.Finished(self.task.call, self._attempt, kind, str(outcome), self._seconds, code)
+        self._has_failed = outcome != Exited(0)
+        finished = events.Finished(
+            call=self._name,
+            attempt=self._attempt,
+            outcome=type(outcome).__name__,
+            description=str(outcome),
+            seconds=self._seconds,
+            exit_code=getattr(outcome, "code", None),
+            usage=usage,
+            stderr_tail=tuple(last_lines(stderr)) if stderr and self._has_failed else (),
         )
+        self._run.emit(finished)
         if isinstance(outcome, Stopped):
             raise Cancelled
         if isinstance(outcome, TimedOut):
-            raise TaskFailed(f"{self.task.call} {outcome}. Raise the limit if it needs longer")
+            raise TaskFailed(f"{self._name} {outcome}. Raise the limit if it needs longer")
         return outcome
 
     def next_attempt(self, after: Outcome | None, memory_growth: float = 2) -> Grant:
@@ -144,7 +164,7 @@ class Call:
             memory_mib = math.ceil(memory_growth * memory_mib)
             if memory_mib > (step.profile.max_memory_mib or math.inf):
                 raise TaskFailed(
-                    f"INVALID_TASK_RESOURCE_VALUE: {self.task.call} {after}, and a retry would "
+                    f"INVALID_TASK_RESOURCE_VALUE: {self._name} {after}, and a retry would "
                     "need more than its omicsMaxMemory. Raise that"
                 )
             memory_mib = min(memory_mib, self._run.machine.limits.memory_mib)
@@ -185,7 +205,7 @@ class Call:
         limit_mib = shape.memory_mib if shape.limits_memory else self._ceiling_mib
         shm_mib = self.task.shm_mib or run.settings.shm_size
         env = {
-            **task_variables(run.id, f"{self.task.call}.{self._attempt}"),
+            **task_variables(run.id, f"{self._name}.{self._attempt}"),
             **self.task.env,
             "AWS_HEALTHOMICS_RESOURCE_TYPE": shape.resource_type,
             "TASKBERTH_TASK_CPUS": str(shape.cpus),
@@ -207,6 +227,21 @@ class Call:
             env=env,
         )
 
+    def _run_measured(self, launch: Launch) -> tuple[Outcome, Usage]:
+        assert self.grant
+        run, grant, allotment = self._run, self.grant, self.allotment()
+        name, attempt = self._name, self._attempt
+        process = run.scheduler.start(self.runtime, launch, self.image, allotment)
+        with run.sampler.measuring(
+            process,
+            grant.cards,
+            shared=bool(grant.step.gpu_share_mib),
+            on_news=lambda usage: run.emit(events.Measured(name, attempt, usage)),
+        ) as measurement:
+            limits = self.task.timeout_seconds, allotment.memory_limit_mib
+            outcome = run.supervisor.watch(process, *limits)
+        return outcome, measurement.usage
+
     def _open_cache(self, identity: "Identity") -> None:
         if not (self._plan.steps and (cache := self._run.cache())):
             return
@@ -218,14 +253,23 @@ class Call:
             self.not_cached(f"it reads an {RUN_VARIABLES}* variable, and those differ in each run")
             return
         try:
-            self._cached = CachedCall(cache, task.name, task.call, identity, task.env, self.image)
+            self._cached = CachedCall(cache, task.name, self._name, identity, task.env, self.image)
         except (OSError, Unusable) as error:
             self.not_cached(why(error))
 
     def __enter__(self) -> Self:
+        if not self._has_name:  # entered again, for a retry
+            self._name, self._has_name = self._run.call_names.take(self.task.call), True
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._leave(error)
+
+    def _leave(self, error: BaseException | None) -> None:
         self.release()
         if error:
-            self._run.emit(events.CallFailed(self.task.call, str(error)))
+            cancelled = isinstance(error, Cancelled | KeyboardInterrupt)
+            self._run.emit(events.CallFailed(self._name, str(error), cancelled))
+        if error or self._has_failed:
+            self._has_name = False
+            self._run.call_names.give_back(self.task.call, self._name)

@@ -11,12 +11,14 @@ from taskberth.capacity.tickets import Grant
 from taskberth.errors import Cancelled, UsageError
 from taskberth.profiles.profile import Profile
 from taskberth.runs import events
+from taskberth.runs.call_names import CallNames
 from taskberth.runs.record import Record, new_run_id
 from taskberth.runtimes.base import Image, Runtime
 from taskberth.runtimes.choice import open_runtime, runtime_name
 from taskberth.runtimes.supervisor import Supervisor
 from taskberth.scheduler import open_machine, open_scheduler
 from taskberth.settings import Settings
+from taskberth.usage.sampler import Sampler
 
 if TYPE_CHECKING:
     from taskberth.cache.run_cache import RunCache
@@ -44,6 +46,8 @@ class Run:
         self.machine = open_machine(settings)
         self.settings = self.machine.settings
         self.supervisor = Supervisor(settings.stop_grace)
+        self.sampler = Sampler(self.machine)
+        self.call_names = CallNames()
         self._many_calls, self._listener = many_calls, listener
         self._began = time.monotonic()
         self._cancelled = threading.Event()
@@ -54,11 +58,12 @@ class Run:
         self._emitting = threading.RLock()
         self._notices: set[str] = set()
         self._record: Record | None = None
+        self._is_recording = True
         try:
             self._record = Record(settings.state_folder, self.id)
         except OSError as error:
             self._lose_record(error)
-        self.emit(events.Started(self.id, name))
+        self.emit(events.Started(self.id, name, self.settings.max_wait))
         self.scheduler = open_scheduler(self.id, name, self.machine, self.emit)
 
     def emit(self, event: events.Event) -> None:
@@ -69,7 +74,7 @@ class Run:
                     return
                 self._notices.add(event.text)
             try:
-                if self._record:
+                if self._record and self._is_recording:
                     self._record.add(event)
             except OSError as error:
                 self._lose_record(error)
@@ -166,7 +171,7 @@ class Run:
             if cache := self._made.get("cache"):
                 cache.close("failed" if state == "cancelled" and not outputs_stay else state)
         finally:
-            self.emit(events.Ended(state, time.monotonic() - self._began))
+            self.emit(events.Ended(state, time.monotonic() - self._began, len(self.call_names)))
             if self._record:
                 self._record.close()
 
@@ -184,7 +189,7 @@ class Run:
         return RunCache.open(self.settings, self.id, self.emit, self._abandoned)
 
     def _lose_record(self, error: OSError) -> None:
-        self._record = None
+        self._is_recording = False  # but the file stays open, as its lock says that the run lives
         folder = self.settings.state_folder
         self.warn(f"cannot record this run in {folder}: {error.strerror}. Set TASKBERTH_STATE_DIR")
 

@@ -1,5 +1,6 @@
 """The cards as NVML shows them. A reading that NVML does not support is None, never zero."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -34,9 +35,18 @@ class Reading(msgspec.Struct, frozen=True):
     computing_pids: tuple[int, ...] = ()
     prohibited: bool = False
     fault: str | None = None
+    mib_by_pid: dict[int, int | None] = {}  # of all that compute
 
     def in_use(self, threshold_mib: int) -> bool:
         return bool(self.computing_pids) or (self.used_mib or 0) - self.display_mib >= threshold_mib
+
+
+class Activity(msgspec.Struct, frozen=True):
+    """The work on a card at this moment, whoever's it is. A desktop's memory is left out."""
+
+    load_percent: int | None = None
+    used_mib: int | None = None
+    mib_by_pid: dict[int, int | None] = {}
 
 
 class Nvml:
@@ -111,7 +121,15 @@ class Nvml:
                 if pid not in drawing and (mib is None or mib >= _COMPUTING_MIB)
             ),
             prohibited=mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
+            mib_by_pid=computing,
         )
+
+    def activity(self, uuid: CardUuid) -> Activity:
+        reading, load = self.read(uuid), None
+        with contextlib.suppress(pynvml.NVMLError):  # a MIG slice has none
+            load = pynvml.nvmlDeviceGetUtilizationRates(self._handles[uuid]).gpu
+        used = None if reading.used_mib is None else max(0, reading.used_mib - reading.display_mib)
+        return Activity(load, used, reading.mib_by_pid)
 
     @cached_property
     def cuda_version(self) -> tuple[int, int] | None:

@@ -7,6 +7,9 @@ from typing import Literal
 
 import msgspec
 
+from taskberth.profiles.profile import Profile
+from taskberth.runs.usage import Usage
+
 RunState = Literal["succeeded", "failed", "cancelled"]
 
 
@@ -17,6 +20,7 @@ class Event(msgspec.Struct, tag_field="event", tag=str.lower):
 class Started(Event):
     run: str
     name: str
+    max_wait: float | None = None
 
 
 class Notice(Event):
@@ -36,6 +40,15 @@ class Progress(Event):
 class Pinned(Event):
     image: str
     digest: str
+
+
+class Ready(Event):
+    """The engine has handed a call over. Its image and its inputs' digests come next."""
+
+    call: str
+    task: str
+    profiles: tuple[Profile, ...]  # as the settings have changed them
+    queued_seconds: float = 0.0  # that it had been ready for already
 
 
 class CacheHit(Event):
@@ -97,6 +110,23 @@ class Reserved(Event):
     memory_mib: int
     waited_seconds: float
     fell_back: bool
+    profile: int = 0  # its place among the call's profiles
+    gpu_share_mib: int | None = None
+
+
+class Launched(Event):
+    call: str
+    attempt: int
+    stdout: str | None = None  # None where the stream is passed through
+    stderr: str | None = None
+
+
+class Measured(Event):
+    """A long attempt's usage so far, which also shows until when a killed run lived."""
+
+    call: str
+    attempt: int
+    usage: Usage
 
 
 class Finished(Event):
@@ -108,13 +138,17 @@ class Finished(Event):
     description: str
     seconds: float
     exit_code: int | None = None
+    usage: Usage = Usage()
+    stderr_tail: tuple[str, ...] = ()  # after a failure, as the engine may delete the file
 
 
 class CallFailed(Event):
     call: str
     error: str
+    cancelled: bool = False
 
 
 class Ended(Event):
     state: RunState
     seconds: float
+    calls: int = 0

@@ -1,11 +1,17 @@
-"""A run's record: one JSON line for each event, written as it happens."""
+"""A run's record: one JSON line for each event, written as it happens.
 
+The writer locks the file for as long as it lives, which is how readers tell a live run from a
+killed one.
+"""
+
+import contextlib
+import fcntl
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Union
+from typing import Annotated, Union
 
 import msgspec
 
@@ -28,7 +34,11 @@ class Record:
         self.path = folder / f"{run}.jsonl"
         self._lock = threading.Lock()
         self._file = open(self.path, "xb", buffering=0)  # noqa: SIM115
-        self._write({"version": RECORD_VERSION, "time": time.time()})
+        host = None
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            host = os.uname().nodename
+        self._write({"version": RECORD_VERSION, "time": time.time(), "locked_on": host})
 
     def add(self, event: Event) -> None:
         self._write({"time": round(time.time(), 4), **msgspec.to_builtins(event)})
@@ -49,15 +59,37 @@ class Record:
             self._file.close()
 
 
-class _Header(msgspec.Struct):
+class _Stamp(msgspec.Struct):
+    time: Annotated[float, msgspec.Meta(ge=0, le=2**35)]  # damage must not overflow a calendar
+
+
+class Header(_Stamp):
     version: int
-    time: float
+    locked_on: str | None = None  # the machine, if its file system has locks
+
+
+def list_records(state_folder: Path) -> list[Path]:
+    """Oldest first, to the second."""
+    folder = state_folder / "runs"
+    try:
+        with os.scandir(folder) as entries:
+            names = [
+                each.name for each in entries if each.name.endswith(".jsonl") and each.is_file()
+            ]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise UsageError(f"cannot list {folder}: {error.strerror}. Check state_dir") from None
+    return [folder / name for name in sorted(names)]
 
 
 def find_record(state_folder: Path, run: str) -> Path:
-    """`run` is an id, a part of one, or `last`."""
-    paths = sorted((state_folder / "runs").glob("*.jsonl"))
-    if not paths:
+    """`run` is an id, a part of one, `last`, or the path of a record."""
+    if run.endswith(".jsonl"):
+        if not os.path.isfile(run):
+            raise UsageError(f"there is no record {run}; check the path")
+        return Path(run)
+    if not (paths := list_records(state_folder)):
         raise UsageError(f"no run is recorded in {state_folder}; start one with `taskberth run`")
     if run == "last":
         last_second = [path for path in paths if path.name[:15] == paths[-1].name[:15]]
@@ -70,22 +102,35 @@ def find_record(state_folder: Path, run: str) -> Path:
     return found[0]
 
 
-def _header(path: Path) -> _Header:
+def parse_header(line: bytes) -> Header:
+    try:
+        return msgspec.json.decode(line, type=Header)
+    except (ValueError, RecursionError):
+        return Header(0.0, RECORD_VERSION)
+
+
+def _header(path: Path) -> Header:
     with open(path, "rb") as file:
+        return parse_header(file.readline())
+
+
+def parse_events(lines: Iterable[bytes]) -> Iterator[tuple[float, Event]]:
+    """Passes over lines cut short by a kill, and events that a later release added."""
+    event = msgspec.json.Decoder(Union[*Event.__subclasses__()]).decode
+    stamp = msgspec.json.Decoder(_Stamp).decode
+    for line in lines:
         try:
-            return msgspec.json.decode(file.readline(), type=_Header)
-        except ValueError:
-            return _Header(RECORD_VERSION, 0.0)
+            yield stamp(line).time, event(line)
+        except (ValueError, RecursionError):
+            continue
+
+
+def read_timed_events(path: Path) -> Iterator[tuple[float, Event]]:
+    if (version := _header(path).version) > RECORD_VERSION:
+        raise UsageError(f"{path} has record version {version}; upgrade taskberth to read it")
+    with open(path, "rb") as file:
+        yield from parse_events(file)
 
 
 def read_events(path: Path) -> Iterator[Event]:
-    """Passes over lines cut short by a kill, and events that a later release added."""
-    if (version := _header(path).version) > RECORD_VERSION:
-        raise UsageError(f"{path} has record version {version}; upgrade taskberth to read it")
-    decode = msgspec.json.Decoder(Union[*Event.__subclasses__()]).decode
-    with open(path, "rb") as file:
-        for line in file:
-            try:
-                yield decode(line)
-            except ValueError:
-                continue
+    return (event for _, event in read_timed_events(path))

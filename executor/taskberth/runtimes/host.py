@@ -9,9 +9,9 @@ from typing import IO
 
 from taskberth.errors import LaunchError
 from taskberth.runtimes.base import Allotment, Exit, Image, Launch, Owner
-from taskberth.runtimes.footprint import Footprint
+from taskberth.runtimes.footprint import Footprint, Totals
 from taskberth.runtimes.job_control import wait_in_foreground
-from taskberth.runtimes.processes import TaskProcesses
+from taskberth.runtimes.processes import TaskProcesses, memory_bytes
 from taskberth.units import MIB
 
 _MEMORY_CHECK_SECONDS = 0.5
@@ -60,6 +60,7 @@ class HostProcess:
             not launch.capture and threading.current_thread() is threading.main_thread()
         )
         self._oom_killed = False
+        self.totals: Totals | None = None
         self._signals_sent: set[int] = set()
         self._reaping = threading.RLock()
         self._processes = TaskProcesses(allotment.lease, owner.lock_fd)
@@ -111,7 +112,9 @@ class HostProcess:
             self.signal(signal.SIGKILL)
             self._processes.kill_all()
             with self._reaping:
-                code = self._main.wait()
+                _, status, used = os.wait4(self._main.pid, 0)
+                code = self._main.returncode = os.waitstatus_to_exitcode(status)
+        self.totals = Totals(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
         if had_terminal and code == -signal.SIGINT and signal.SIGINT not in self._signals_sent:
             os.killpg(0, signal.SIGINT)  # Ctrl-C was meant for us and a calling script too
         return Exit(code if code >= 0 else 128 - code, self._oom_killed)
@@ -120,23 +123,7 @@ class HostProcess:
         """With no cgroup to do it, sample."""
         while not ended.wait(_MEMORY_CHECK_SECONDS):
             limit = (self._allotment.memory_limit_mib or 0) * MIB
-            if _use_more_than(limit, self._processes.living()) and not ended.is_set():
+            used = memory_bytes(self._processes.living(), exact_above=limit)
+            if (used or 0) > limit and not ended.is_set():
                 self._oom_killed = True
                 self.signal(signal.SIGKILL)
-
-
-def _use_more_than(limit: int, pids: list[int]) -> bool:
-    """Files mapped into memory do not count, as the kernel can drop their pages."""
-    import psutil
-
-    processes, resident, proportional = [], 0, 0
-    for pid in pids:
-        with contextlib.suppress(psutil.Error):
-            memory = (process := psutil.Process(pid)).memory_info()
-            resident += memory.rss - memory.shared
-            processes.append(process)
-    # Forked workers share pages, which only the slower count divides among them.
-    for process in processes if resident > limit else ():
-        with contextlib.suppress(psutil.Error):
-            proportional += process.memory_full_info().pss
-    return proportional > limit

@@ -6,9 +6,11 @@ leaves the group and also clears its environment is not found.
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
+from collections.abc import Sequence
 
 from taskberth.runtimes.base import StillRunning
 
@@ -16,6 +18,9 @@ from taskberth.runtimes.base import StillRunning
 LEASES = "TASKBERTH_TASK_LEASES"
 
 _DEATH_WAIT_SECONDS = 60.0  # a process stuck in a driver can outlast SIGKILL
+
+# If all but the largest process hold less than this part, it cannot matter what they share.
+_NEGLIGIBLE_SHARE = 0.02
 
 # Its input gives the task's group, and then ends only if the run dies. Three rounds, as a process
 # may fork between the search and the kill.
@@ -82,7 +87,7 @@ class TaskProcesses:
             if os.getpgid(pid) != self._group and (pid in self._older or not self._has_lease(pid)):
                 return False
             # A zombie with more threads than its first is still at work.
-            fields = _read(pid, "stat").rpartition(b")")[2].split()
+            fields = stat_fields(pid)
             return fields[0] != b"Z" or int(fields[17]) > 1
         except (OSError, IndexError):  # gone, or another user's
             return False
@@ -90,6 +95,37 @@ class TaskProcesses:
     def _has_lease(self, pid: int) -> bool:
         leases = (b"\0" + _read(pid, "environ")).partition(f"\0{LEASES}=".encode())[2]
         return self._lease in leases.partition(b"\0")[0].split()
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """Those after the name, from the state on. Raises OSError if the process is gone."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
+def memory_bytes(pids: Sequence[int], exact_above: int = 0) -> int | None:
+    """What they hold together. Mapped files do not count, as the kernel can drop their pages.
+
+    Forked workers share pages, which only a slower count divides among them. A result of up to
+    `exact_above` may count those more than once.
+    """
+    sizes = {pid: size for pid in pids if (size := _sum_of(pid, "status", b"Rss")) is not None}
+    if not sizes:
+        return None
+    total = sum(sizes.values())
+    if total <= exact_above or total - max(sizes.values()) < _NEGLIGIBLE_SHARE * total:
+        return total
+    # An old kernel or a setuid program has no such count.
+    shares = {pid: _sum_of(pid, "smaps_rollup", b"Pss_") or size for pid, size in sizes.items()}
+    # One that has ended meanwhile has left its share to the others.
+    return sum(share for pid, share in shares.items() if _sum_of(pid, "status", b"Rss"))
+
+
+def _sum_of(pid: int, file: str, prefix: bytes) -> int | None:
+    try:
+        found = re.findall(rb"\n%s(?:Anon|Shmem):\s+(\d+)" % prefix, _read(pid, file))
+    except OSError:
+        return None
+    return 1024 * sum(map(int, found)) if found else None
 
 
 def _pids() -> set[int]:

@@ -1,0 +1,1 @@
+"""What each attempt uses: cores, memory and cards."""
