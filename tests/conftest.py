@@ -1,5 +1,6 @@
 """Fixtures over the rigs in tests/rig."""
 
+import functools
 import signal
 from contextlib import ExitStack, closing, contextmanager
 
@@ -7,11 +8,13 @@ import pytest
 from hypothesis import settings
 
 from tests.rig.docker import may_start_daemon, shared_daemon
+from tests.rig.engines import ENGINES
 from tests.rig.gpus import Gpus, build_library
 from tests.rig.missing import RigUnavailable, missing
 from tests.rig.private_daemon import PrivateDaemon
 from tests.rig.scratch import scratch_folder
 from tests.rig.user import Lab
+from tests.runtimes.runtimes import IN_CONTAINERS, Runtime
 
 # The same examples on every machine, and no deadline for a busy one to miss.
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
@@ -74,6 +77,25 @@ def private_docker(lab):
             return lab.docker
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def engines(docker):
+    """`engines("rootless podman")` is one of tests.rig.engines, started at its first use."""
+    with ExitStack() as stack:
+
+        @functools.cache
+        def started(name):
+            with _or_missing():
+                return stack.enter_context(ENGINES[name](docker))
+
+        yield started
+
+
+@pytest.fixture(params=["host", *IN_CONTAINERS])
+def runtime(request, lab):
+    """Runs a test on each runtime, or on those named with `tests.runtimes.runtimes.on`."""
+    return Runtime(request, lab)
 
 
 @pytest.fixture(scope="session")

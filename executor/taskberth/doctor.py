@@ -19,11 +19,12 @@ from taskberth.errors import TaskberthError
 from taskberth.machine.machine import Machine
 from taskberth.profiles.profile import show_size
 from taskberth.runs.record import new_run_id
-from taskberth.runtimes.docker.engine import Engine
+from taskberth.runtimes.abilities import abilities
+from taskberth.runtimes.choice import open_engine, runtime_name
 from taskberth.runtimes.docker.toolkit import gpu_problem
 from taskberth.units import counted, show_bytes
 
-Verdict = Literal["ok", "warning", "failed"]
+Verdict = Literal["ok", "note", "warning", "failed"]
 _Said = Iterator[tuple[Verdict, str]]
 
 
@@ -71,28 +72,30 @@ def _driver(machine: Machine) -> _Said:
 
 
 def _engine(machine: Machine) -> _Said:
-    if machine.settings.runtime == "host":
-        yield "ok", "the host runtime is chosen: no isolation, and memory limits are sampled"
-        return
-    engine = Engine(machine.settings.host_paths)
-    yield "ok", f"Docker {engine.info.get('ServerVersion')}{', rootless' * engine.rootless}"
-    engine.check_usable()
-    if not engine.info.get("MemoryLimit"):
-        yield "warning", "it cannot enforce memory limits. Enable the memory cgroup controller"
+    found = abilities(runtime_name(machine.settings, ""), machine.settings)
+    yield "ok", found.title
+    yield from (("note", f"it {text}") for text in found.by_design)
+    yield from (("warning", f"it {text}") for text in found.as_set_up)
 
 
 def _toolkit(machine: Machine) -> _Said:
+    """Apptainer and the host use the driver's own files, and need no toolkit."""
     try:
-        if machine.settings.runtime == "host" or not machine.cards:
+        name = runtime_name(machine.settings, "")
+        if name not in ("docker", "podman") or not machine.cards:
             return
-        engine = Engine(machine.settings.host_paths)
+        engine = open_engine(name, machine.settings.host_paths)
     except TaskberthError:
         return  # told above
-    tried, problem = gpu_problem(engine, machine.cards[0].uuid)
+    with engine:
+        tried, problem = gpu_problem(engine, uuid := machine.cards[0].uuid)
     if not tried:
-        yield "warning", "not tried, as Docker has no image here. Pull any, and ask again"
+        yield "warning", f"not tried, as {engine.title} has no image here. Pull any, and ask again"
+    elif problem:
+        yield "failed", problem
     else:
-        yield ("failed", problem) if problem else ("ok", "Docker hands a GPU to a container")
+        how = "as a CDI device" if engine.uses_cdi([uuid]) else "through NVIDIA's hook"
+        yield "ok", f"{engine.title} hands a GPU to a container, {how}"
 
 
 def _ledger(machine: Machine) -> _Said:

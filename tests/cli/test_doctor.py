@@ -4,6 +4,7 @@ import pytest
 
 from tests.capacity.support import USERS, write_entry
 from tests.rig.gpus import DRIVER_VERSION, GPU_IS_LOST, PROHIBITED, VERSION_MISMATCH
+from tests.runtimes.runtimes import on
 
 HOST = "--runtime", "host"
 
@@ -39,6 +40,34 @@ def test_no_gpu_is_a_warning_and_no_daemon_a_failure(lab):
     assert "--runtime host" in found["engine"]
     table = lab.run("taskberth", "doctor", *HOST, check=False).stdout
     assert ["engine", "ok"] in [line.split()[:2] for line in table.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "first", "cannot"),
+    [
+        ("host", "ok: the host", "note: it cannot keep a task from your files"),
+        ("apptainer", "ok: Apptainer 1.", "note: it cannot hide other cards"),
+        ("rootless podman", "ok: Podman", "warning: it cannot enforce memory limits. Use cgroup"),
+        ("rootless docker", "ok: Docker", "warning: it cannot enforce memory limits. Use cgroup"),
+    ],
+    indirect=["runtime"],
+)
+def test_what_a_runtime_cannot_enforce(lab, runtime, first, cannot):
+    said = diagnose(lab)["engine"]
+    assert said.startswith(first)
+    assert cannot in said
+    assert ("rootless" in said) == ("rootless" in runtime.name)
+
+
+@on("podman")
+def test_podmans_cdi_specification(lab, runtime, gpus):
+    cards = gpus.install("L4")
+    assert "nvidia-ctk cdi generate" in diagnose(lab)["toolkit"]
+    lab.engine.describe(cards)
+    found = diagnose(lab)
+    assert found["toolkit"] == "ok: Podman hands a GPU to a container, as a CDI device\n"
+    assert "cannot" not in found["engine"]
+    assert runtime.containers() == []
 
 
 def test_a_missing_toolkit(lab, private_docker, gpus):

@@ -10,11 +10,16 @@ from tests.rig.missing import require_root
 from tests.rig.process import TIMEOUT_S, Process
 from tests.rig.waiting import wait_until
 
-__all__ = ["REPOSITORY", "Lab", "wait_until"]
+__all__ = ["REPOSITORY", "Lab", "as_user", "wait_until"]
 
 REPOSITORY = Path(__file__).parents[2]
 _BECOME = Path(__file__).with_name("become.py")
+# Stand-ins that fail, or a test with no daemon would go on to the machine's Podman or Apptainer.
+_NO_ENGINES = Path(__file__).with_name("no_engines")
 _STRAY_PREFIXES = (
+    "APPTAINER",
+    "SINGULARITY",
+    "CONTAINER_",
     "TASKBERTH_",
     "MINIWDL",
     "DOCKER_",
@@ -32,7 +37,8 @@ _STRAY_PREFIXES = (
 class Lab:
     """Every user has a home and a state folder; all share `work`, the ledger and the cards.
 
-    `user` is a numeric uid that needs no account, or None for whoever runs the tests.
+    `user` is a numeric uid that needs no account, or None for `lab.user`, which at first is
+    whoever runs the tests.
     """
 
     def __init__(self, root, gpus, docker=None):
@@ -42,11 +48,14 @@ class Lab:
         self.work.chmod(0o1777)
         self.ledger_dir = root / "ledger"  # not made here: that is the first run's job
         self.docker = docker
+        self.engine = None  # one from tests.rig.engines, in whose sandbox commands then run
+        self.user = None
         self.env = {}  # a test's own additions, for all of its commands
         self._gpus = gpus
         self._processes = []
 
     def home(self, user=None):
+        user = self.user if user is None else user
         home = self.root / ("home" if user is None else f"home-{user}")
         for folder in (home, home / "run"):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -60,9 +69,12 @@ class Lab:
     def environment(self, user=None):
         home = self.home(user)
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_STRAY_PREFIXES)}
+        path = [Path(sys.executable).parent, _NO_ENGINES, os.environ["PATH"]]
+        if self.engine:
+            path.insert(1, self.engine.programs)
         return {
             **inherited,
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": os.pathsep.join(map(str, path)),
             "HOME": str(home),
             "XDG_CACHE_HOME": str(home / ".cache"),
             "XDG_CONFIG_HOME": str(home / ".config"),
@@ -73,6 +85,7 @@ class Lab:
             "TASKBERTH_LEDGER_DIR": str(self.ledger_dir),
             "TASKBERTH_STATE_DIR": str(self.state_dir(user)),
             "DOCKER_HOST": self.docker.host if self.docker else f"unix://{self.root}/no.sock",
+            **(self.engine.env if self.engine else {}),
             **self._gpus.env,
             **self.env,
         }
@@ -92,7 +105,10 @@ class Lab:
 
     def start(self, *command, env=None, user=None, cwd=".", input=""):
         """Start a command in the background. In `env`, None removes a variable."""
-        launcher = () if user is None else self._launcher(user)
+        user = self.user if user is None else user
+        launcher = [] if user is None else self._launcher(user)
+        if self.engine:
+            launcher = [*self.engine.sandbox.enter(self.work / cwd), *launcher]
         variables = {**self.environment(user), **(env or {})}
         with tempfile.TemporaryFile() as stdin:
             stdin.write(input.encode())
@@ -114,12 +130,18 @@ class Lab:
     def close(self):
         for process in self._processes:
             process.close()
+        if self.engine:
+            self.engine.reset()
         if self.docker and self.docker.answers():
             self.docker.remove_containers(self.containers())
 
     def _launcher(self, uid):
         require_root("run a command as another user")
         socket = self.docker and self.docker.socket
-        groups = str(socket.stat().st_gid) if socket else ""
-        needed = ":".join(map(str, (sys.base_prefix, sys.prefix, REPOSITORY)))
-        return [sys.executable, "-I", str(_BECOME), str(uid), groups, needed]
+        return as_user(uid, [socket.stat().st_gid] if socket else [])
+
+
+def as_user(uid, groups=()):
+    """Goes in front of a command."""
+    needed = ":".join(map(str, (sys.base_prefix, sys.prefix, REPOSITORY)))
+    return [sys.executable, "-I", str(_BECOME), str(uid), ":".join(map(str, groups)), needed]

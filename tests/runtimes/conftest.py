@@ -2,8 +2,6 @@ import random
 
 import pytest
 
-from tests.runtimes.tasks import runtime  # noqa: F401
-
 
 @pytest.fixture
 def long_sleep():

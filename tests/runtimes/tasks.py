@@ -1,15 +1,15 @@
 """Small WDL tasks, and ways to look at what they did."""
 
 import json
+import os
 from pathlib import Path
 
 import psutil
-import pytest
 
 from tests.rig.images import TINY
+from tests.rig.sandbox import USER as USER
 from tests.rig.waiting import wait_until
 
-USER = 61001
 # Tells the test that the task is running, and waits for `let_go`.
 PAUSE = "touch paused; until [ -e go ]; do sleep 0.05; done"
 ONE_GPU = 'acceleratorType: "nvidia-l4" acceleratorCount: 1'
@@ -28,15 +28,6 @@ Supervisor.watch = watch
 sys.exit(main())
 """
 TIMED = 'omicsTimeout: "1m"'
-
-
-@pytest.fixture(params=["docker", "host"])
-def runtime(request, lab):
-    """Runs a test on each runtime."""
-    if request.param == "docker":
-        lab.docker = request.getfixturevalue("docker")
-    lab.env["TASKBERTH_RUNTIME"] = request.param
-    return request.param
 
 
 def task(command, runtime="", image=TINY, name="t", inputs=""):
@@ -99,7 +90,11 @@ def paused(lab, run, count=1):
 
 def let_go(*folders):
     for folder in folders:
-        Path(folder, "go").touch()
+        # A rootless engine could not give a file of root's back to the caller.
+        owner = os.stat(folder)
+        (mark := Path(folder).parent / "go").touch()
+        os.chown(mark, owner.st_uid, owner.st_gid)
+        mark.rename(Path(folder, "go"))
 
 
 def sleepers(seconds):

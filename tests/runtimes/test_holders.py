@@ -3,6 +3,7 @@
 import signal
 
 from tests.rig.waiting import wait_until
+from tests.runtimes.runtimes import on
 from tests.runtimes.tasks import (
     PAUSE,
     containers_of_run,
@@ -21,7 +22,8 @@ def then(command):
     return task(command, name="u", inputs="String after")
 
 
-def test_tasks_that_run_together_have_a_namespace_each(lab, docker):
+@on("docker", "podman")
+def test_tasks_that_run_together_have_a_namespace_each(lab, runtime):
     lab.env["TASKBERTH_MAX_CPUS"] = "2"
     scatter = "scatter (i in [1, 2]) { call t { input: i } } output { Array[String] all = t.out }"
     source = task(f"{NAMESPACE}; {PAUSE}", inputs="Int i") + f"workflow w {{ {scatter} }}"
@@ -30,7 +32,8 @@ def test_tasks_that_run_together_have_a_namespace_each(lab, docker):
     assert len(set(outputs(run)["all"])) == 2
 
 
-def test_nothing_reaches_the_next_task(lab, docker):
+@on("docker", "podman", "rootless podman")
+def test_nothing_reaches_the_next_task(lab, runtime):
     # The server closes first, which is what leaves its port in TIME_WAIT.
     first = f"""
     {NAMESPACE}
@@ -41,10 +44,11 @@ def test_nothing_reaches_the_next_task(lab, docker):
     {NAMESPACE}
     grep planted /etc/hosts /etc/resolv.conf /etc/hostname
     netstat -tan | grep 8080
-    grep -q localhost /etc/hosts
+    grep -qE "eth0|tap0" /proc/net/dev && grep -q localhost /etc/hosts
     """
     found = outputs(start(lab, in_turn(task(first), then(second))))
     assert found["first"] == found["second"]
+    wait_until(lambda: runtime.containers() == [])
 
 
 def holder_of(docker, container):

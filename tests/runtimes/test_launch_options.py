@@ -2,6 +2,8 @@
 
 import json
 
+from tests.rig.images import TINY
+from tests.runtimes.runtimes import ROOTFUL, ROOTLESS, on
 from tests.runtimes.tasks import USER
 
 LAUNCH = """
@@ -31,27 +33,35 @@ def launch(lab, image, argv, input="", user=None, **options):
     return lab.run("python", "-c", LAUNCH, described, input=input, user=user).stdout
 
 
-def test_an_image_with_no_shell_keeps_its_entrypoint_and_reads_a_file(lab, docker):
+@on(*ROOTFUL, "apptainer")
+def test_an_image_with_no_shell_keeps_its_entrypoint_and_reads_a_file(lab, runtime):
     entrypoint = 'ENTRYPOINT ["/bin/busybox", "tr"]'
-    image = docker.derive_image("rm /bin/sh", entrypoint)
+    image = runtime.add(runtime.maker.derive_image("rm /bin/sh", entrypoint))
     assert launch(lab, image, ["a", "b"], input="aha", keep_entrypoint=True) == "bhb"
 
 
-def test_an_entrypoint_is_kept_when_the_streams_go_to_files(lab, docker):
-    image = docker.import_image("lab/activating:1", 'ENTRYPOINT ["env", "TOOLS=active"]')
+@on(*ROOTFUL, "apptainer")
+def test_an_entrypoint_is_kept_when_the_streams_go_to_files(lab, runtime):
+    image = runtime.maker.import_image("lab/activating:1", 'ENTRYPOINT ["env", "TOOLS=active"]')
+    runtime.add(image)
     launch(lab, image, ["sh", "-c", "echo $TOOLS"], keep_entrypoint=True, to_files=True)
     assert (lab.work / "step/out").read_text() == "active\n"
 
 
-def test_a_read_only_root_and_no_network(lab, docker):
-    look = "touch /new 2>&1; ls /sys/class/net | grep eth; readlink /proc/self/ns/net"
+@on(*ROOTFUL, "apptainer")
+def test_a_read_only_root_and_no_network(lab, runtime):
+    look = "touch /new 2>&1; grep -E 'eth|tap' /proc/net/dev; readlink /proc/self/ns/net"
     options = {"read_only_root": True, "network": "none", "times": 2}
-    lines = launch(lab, docker.image, ["sh", "-c", look], **options).splitlines()
-    assert lines == ["touch: /new: Read-only file system", lines[1]] * 2
+    lines = launch(lab, TINY, ["sh", "-c", look], **options).splitlines()
+    assert lines[::2] == ["touch: /new: Read-only file system"] * 2
+    assert lab.run("readlink", "/proc/self/ns/net").stdout.strip() not in lines[1::2]
+    assert runtime.kind == "apptainer" or lines[1] == lines[3]
 
 
-def test_files_are_given_back_with_no_wrapper(lab, docker):
-    launch(lab, docker.image, ["mkdir", "-p", "a/b"], user=USER)
+@on("docker", *ROOTLESS)
+def test_files_are_given_back_with_no_wrapper(lab, runtime):
+    image = runtime.add(runtime.maker.import_image("lab/user:1234", "USER 1234"))
+    launch(lab, image, ["mkdir", "-p", "a/b"], user=USER)
     assert (lab.work / "step/a/b").stat().st_uid == USER
 
 

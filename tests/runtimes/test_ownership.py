@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.runtimes.runtimes import ROOTLESS, on
 from tests.runtimes.tasks import (
     PAUSE,
     TIMED,
@@ -29,8 +30,9 @@ echo changed >> '~{data}'
 
 
 @pytest.fixture(params=["root", "1234"])
-def image(request, docker):
-    return docker.import_image(f"lab/user:{request.param}", f"USER {request.param}")
+def image(request, runtime):
+    user = request.param
+    return runtime.add(runtime.maker.import_image(f"lab/user:{user}", f"USER {user}"))
 
 
 class Mess:
@@ -46,7 +48,7 @@ class Mess:
     def check_given_back(self):
         lab = self._lab
         assert list(lab.work.glob("runs/2*/work/deep/er/file"))
-        assert lab.run("find", "runs", "!", "-user", USER).stdout == ""
+        assert lab.run("find", "runs", "!", "-user", USER, user=0).stdout == ""
         lab.run("rm", "-r", "runs", user=USER)
         assert self._stamps() == self._before
 
@@ -54,6 +56,20 @@ class Mess:
         return [os.stat(path).st_ctime_ns for path in (*self._others, self._others[1].parent)]
 
 
+@on(*ROOTLESS, "apptainer")
+def test_after_an_exit(lab, image):
+    mess = Mess(lab, image, "exit 3")
+    assert mess.run.finish(check=False).returncode == 3
+    mess.check_given_back()
+
+
+@on("podman", "apptainer as root")
+def test_root_too_ends_up_owning_them(lab, runtime):
+    outputs(start(lab, task("touch new; chown 4321 new; true")))
+    assert [path.stat().st_uid for path in lab.work.glob("runs/2*/work/new")] == [0]
+
+
+@on("docker")
 @pytest.mark.parametrize("code", [0, 3])
 def test_after_an_exit_with_no_second_container(lab, docker, image, code):
     began = int(time.time())
@@ -68,31 +84,35 @@ def test_after_an_exit_with_no_second_container(lab, docker, image, code):
     assert not [event for event in created if "chown" in event["Actor"]["Attributes"]["name"]]
 
 
+@on("docker")
 def test_after_a_timeout(lab, image):
     mess = Mess(lab, image, PAUSE, TIMED)
     assert "time limit" in failure(mess.run)
     mess.check_given_back()
 
 
-def test_after_the_task_is_killed(lab, image):
+@on("docker", "rootless podman")
+def test_after_the_task_is_killed(lab, runtime, image):
     mess = Mess(lab, image, f"trap '' TERM; {PAUSE}")
     paused(lab, mess.run)
     mess.run.send_signal(signal.SIGTERM)
     failure(mess.run)
     mess.check_given_back()
-    assert lab.containers() == []
+    assert runtime.containers() == []
 
 
-def test_after_the_run_is_killed_the_next_run_does_it(lab, image):
+@on("docker", *ROOTLESS)
+def test_after_the_run_is_killed_the_next_run_does_it(lab, runtime, image):
     mess = Mess(lab, image, PAUSE)
     paused(lab, mess.run)
     mess.run.send_signal(signal.SIGKILL)
     mess.run.finish(check=False)
     lab.run("taskberth", "exec", "true", user=USER)
-    assert lab.containers() == []
+    assert runtime.containers() == []
     mess.check_given_back()
 
 
+@on("docker", "rootless podman")
 def test_a_private_umask_does_not_lock_the_images_user_out(lab, image):
     lab.write("main.wdl", "version 1.1\n" + task("touch new && echo ok", image=image))
     run = lab.start("sh", "-c", "umask 077; exec taskberth run main.wdl", user=USER)

@@ -16,6 +16,13 @@ class Image(msgspec.Struct, frozen=True):
     runs_as_root: bool = True
     entrypoint: tuple[str, ...] = ()
     origins: tuple[str, ...] = ()  # where the same bytes can be had: NAME@DIGEST, or a SIF's path
+    stamp: str = ""  # of a file, to tell that it has not changed since it was hashed
+
+
+def required(image: Image | None) -> Image:
+    if not image:
+        raise LaunchError("the name of the task's image is empty; give one")
+    return image
 
 
 class Mount(msgspec.Struct, frozen=True):

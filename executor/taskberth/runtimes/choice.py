@@ -1,11 +1,20 @@
 """Picks a run's runtimes, and loads only the code that they need."""
 
+import functools
+import os
+import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
+from taskberth.errors import LaunchError
 from taskberth.runs import events
+from taskberth.runtimes.apptainer.program import Program, find_program
 from taskberth.runtimes.base import Owner, Runtime
 from taskberth.settings import Settings
+
+if TYPE_CHECKING:
+    from taskberth.runtimes.docker.engine import Engine
 
 
 def open_runtime(
@@ -20,18 +29,66 @@ def open_runtime(
         from taskberth.runtimes.host import HostRuntime
 
         return HostRuntime(owner)  # type: ignore[return-value, unused-ignore]
-    from taskberth.runtimes.docker.engine import Engine
+    if name == "apptainer":
+        from taskberth.runtimes.apptainer.runtime import ApptainerRuntime
+
+        return ApptainerRuntime(settings, owner, emit, cancelled)
     from taskberth.runtimes.docker.runtime import DockerRuntime
 
-    return DockerRuntime(Engine(settings.host_paths), owner, many_calls, emit, cancelled)
+    return DockerRuntime(open_engine(name, settings.host_paths), owner, many_calls, emit, cancelled)
+
+
+def open_engine(name: str, host_paths: Mapping[str, str] | None = None) -> "Engine":
+    """Docker or Podman, which must be closed. Raises LaunchError if it cannot be used."""
+    from taskberth.runtimes.docker.daemon import Docker
+    from taskberth.runtimes.podman.engine import Podman
+
+    engine = Podman(host_paths) if name == "podman" else Docker(host_paths)
+    try:
+        engine.check_usable()
+    except LaunchError:
+        engine.close()
+        raise
+    return engine
 
 
 def runtime_name(settings: Settings, image: str | None) -> str:
     """A task with an image runs on the host only if the user chose that."""
-    return "host" if image is None else settings.runtime or "docker"
+    return "host" if image is None else settings.runtime or _first_that_answers()
 
 
 def stop_containers(engine_id: str, run: str, entry_id: str) -> bool:
     from taskberth.runtimes.docker.orphans import stop_orphans
+    from taskberth.runtimes.podman.engine import own_id_prefix
 
-    return stop_orphans(engine_id, run, entry_id)
+    is_podman = engine_id.startswith("podman:")
+    if is_podman and not engine_id.startswith(own_id_prefix()):
+        return False
+    try:
+        with open_engine("podman" if is_podman else "docker") as engine:
+            return engine.id == engine_id and stop_orphans(engine, run, entry_id)
+    except LaunchError:
+        return False
+
+
+@functools.cache
+def _first_that_answers() -> str:
+    """Once, so that a daemon's restart moves no task to another engine. Docker if none does."""
+    may_have_podman = shutil.which("podman") or os.environ.get("CONTAINER_HOST")
+    if not (may_have_podman or find_program()):
+        return "docker"
+    from taskberth.runtimes.docker.daemon import docker_answers
+
+    if docker_answers():
+        return "docker"
+    if may_have_podman and _starts(lambda: open_engine("podman").close()):
+        return "podman"
+    return "apptainer" if _starts(Program) else "docker"
+
+
+def _starts(attempt: Callable[[], object]) -> bool:
+    try:
+        attempt()
+    except LaunchError:
+        return False
+    return True

@@ -1,26 +1,26 @@
 """Which images the container engine already has."""
 
+import os
 from collections.abc import Iterable
 
 from taskberth.errors import LaunchError
+from taskberth.runtimes.apptainer.program import Program
+from taskberth.runtimes.choice import open_engine, runtime_name
+from taskberth.runtimes.references import docker_name
 from taskberth.settings import Settings
 
 
 def local_images(settings: Settings, names: Iterable[str]) -> set[str] | None:
     """None if no engine answers."""
-    from docker.errors import APIError
-
-    from taskberth.runtimes.docker.engine import ENGINE_ERRORS, Engine
-
-    here = set()
     try:
-        with Engine(settings.host_paths).api() as api:
-            for name in names:
-                try:
-                    api.inspect_image(name)
-                except APIError:  # not found, or not even a name
-                    continue
-                here.add(name)
-    except (LaunchError, *ENGINE_ERRORS):
+        if (runtime := runtime_name(settings, "")) == "apptainer":
+            from taskberth.runtimes.apptainer.store import Store
+
+            Program()
+            return {name for name in names if os.path.isfile(Store(settings).place_of(name))}
+        from taskberth.runtimes.docker.images import has_image
+
+        with open_engine(runtime, settings.host_paths) as engine:
+            return {name for name in names if has_image(engine, docker_name(name))}
+    except LaunchError:
         return None
-    return here

@@ -1,1 +1,1 @@
-"""The Docker runtime."""
+"""The Docker runtime, which Podman's is built on."""

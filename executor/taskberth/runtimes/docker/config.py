@@ -6,10 +6,10 @@ from typing import Any
 
 from docker.types import DeviceRequest
 
-from taskberth.errors import LaunchError
 from taskberth.runtimes.base import Allotment, Image, Launch, Mount
 from taskberth.runtimes.docker import ownership
-from taskberth.runtimes.docker.engine import Engine
+from taskberth.runtimes.docker.engine import CDI_KIND, Engine
+from taskberth.runtimes.texts import refuse_raw_bytes
 from taskberth.units import MIB
 
 _SHARES_PER_CORE, _MOST_SHARES = 1024, 262144
@@ -25,11 +25,12 @@ def container_config(
     restorer: ownership.Restorer,
     extra_mounts: Sequence[Mount],
 ) -> dict[str, Any]:
+    for_hook = () if allotment.cards and engine.uses_cdi(allotment.cards) else allotment.cards
     env = {
         **launch.env,
         **allotment.env,
         # CUDA images ask for all cards, and get them wherever nvidia is the default runtime.
-        "NVIDIA_VISIBLE_DEVICES": ",".join(allotment.cards) or "void",
+        "NVIDIA_VISIBLE_DEVICES": ",".join(for_hook) or "void",
         "TINI_KILL_PROCESS_GROUP": "1",
     }
     argv = [*(image.entrypoint if launch.keep_entrypoint else ()), *launch.argv]
@@ -40,10 +41,7 @@ def container_config(
         mounts.append(Mount(files[1], ownership.STDERR, writable=True))
     if launch.capture and restorer is not ownership.Restorer.NOBODY:
         mounts.append(Mount(launch.capture.folder, ownership.FOLDER, writable=True))
-    _refuse_raw_bytes("the argument", argv)
-    _refuse_raw_bytes("the path", [path for m in mounts for path in (m.source, m.target)])
-    for name, value in env.items():
-        _refuse_raw_bytes("the variable", [name + value], shown=name)
+    refuse_raw_bytes(engine.title, argv, mounts, env)
     groups = {0} if engine.rootless else {os.getegid(), *os.getgroups()}
     host: dict[str, Any] = {
         "Mounts": [engine.bind(mount) for mount in mounts],
@@ -56,12 +54,12 @@ def container_config(
         "CapAdd": ["ALL"] if launch.privileged else None,
         "SecurityOpt": engine.security_options,
     }
-    if engine.info.get("CPUShares"):
+    if engine.weighs_cores:
         host["CpuShares"] = min(allotment.cpus * _SHARES_PER_CORE, _MOST_SHARES)
-    if allotment.memory_limit_mib:
+    if allotment.memory_limit_mib and engine.limits_memory:
         host["Memory"] = host["MemorySwap"] = allotment.memory_limit_mib * MIB
     if allotment.cards:
-        host["DeviceRequests"] = [device_request(allotment.cards)]
+        host["DeviceRequests"] = [device_request(engine, allotment.cards)]
     return {
         "Image": image.digest,
         "Entrypoint": argv,
@@ -74,17 +72,7 @@ def container_config(
     }
 
 
-def _refuse_raw_bytes(what: str, texts: Sequence[str], shown: str = "") -> None:
-    """Docker's API is JSON, and would silently replace them."""
-    for text in texts:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise LaunchError(
-                f"{what} {shown or text[:200]!a} is not UTF-8, which Docker cannot pass on. "
-                "Change it, or use --runtime host"
-            ) from None
-
-
-def device_request(uuids: Sequence[str]) -> DeviceRequest:
+def device_request(engine: Engine, uuids: Sequence[str]) -> DeviceRequest:
+    if engine.uses_cdi(uuids):
+        return DeviceRequest(driver="cdi", device_ids=[f"{CDI_KIND}={uuid}" for uuid in uuids])
     return DeviceRequest(driver="nvidia", device_ids=list(uuids), capabilities=[["gpu"]])

@@ -12,6 +12,7 @@ import msgspec
 
 from taskberth.errors import LaunchError
 from taskberth.runs import events
+from taskberth.runtimes import folders
 from taskberth.runtimes.base import (
     Allotment,
     Capture,
@@ -24,7 +25,7 @@ from taskberth.runtimes.base import (
 )
 from taskberth.runtimes.docker import ownership, streams
 from taskberth.runtimes.docker.config import container_config
-from taskberth.runtimes.docker.engine import ENGINE_ERRORS, explain, why_no_start
+from taskberth.runtimes.docker.engine import ENGINE_ERRORS, explain
 from taskberth.runtimes.docker.holders import Holder
 from taskberth.runtimes.docker.terminal import Terminal, on_a_terminal
 from taskberth.runtimes.footprint import Footprint
@@ -32,11 +33,11 @@ from taskberth.runtimes.footprint import Footprint
 if TYPE_CHECKING:
     from taskberth.runtimes.docker.runtime import DockerRuntime
 
-_DAEMON_STOPPED = Interrupted("the Docker daemon stopped")
 _REMOVED = Interrupted("its container was removed")
 _NETWORK_LOST = Interrupted("the container that held its network was stopped")
 # A container that outlasts its streams was cut off from them by a restart of the daemon.
 _EXIT_AFTER_STREAM_SECONDS = 120
+_WRAPPER_BYTES = 4096
 
 
 class Container:
@@ -52,6 +53,7 @@ class Container:
         self._has_input = not (launch.stream_files or streams.is_null(launch.streams[0]))
         self._output = streams.Output(launch.streams, self._send)
         self._stream: socket.socket | None = None
+        self._wrapper_said = b""
         self._holder: Holder | None = None
         self._daemon_was_lost = self._missed_a_signal = False
         self._cleanup = contextlib.ExitStack()
@@ -117,20 +119,18 @@ class Container:
 
     def _configure(self, allotment: Allotment) -> dict[str, Any]:
         runtime, launch = self._runtime, self._launch
-        if allotment.cards and self._engine.is_podman:
-            raise LaunchError("this socket is Podman's, which drops GPU requests. Use Docker's own")
         files: list[Mount] = []
         if capture := launch.capture:
             for path in launch.stream_files or ():
                 open(path, "ab").close()
             if not (self._image.runs_as_root or launch.as_caller):
                 for path in (*(launch.stream_files or ()), capture.folder):
-                    ownership.open_to_group(path)
+                    folders.open_to_group(path)
             if (pool := runtime.holders_for(launch)) and (holder := pool.borrow(self._image)):
                 self._holder = holder
                 self._cleanup.callback(pool.give_back, holder)
                 files = self._cleanup.enter_context(holder.private_files(capture.scratch))
-                launch = msgspec.structs.replace(launch, network=f"container:{holder.container}")
+                launch = msgspec.structs.replace(launch, network=holder.network)
         config = container_config(
             self._engine, launch, self._image, allotment, runtime.labels, self._restorer, files
         )
@@ -143,20 +143,21 @@ class Container:
     def _start(self, config: dict[str, Any]) -> None:
         try:
             with self._engine.api() as api:
-                api.create_container_from_config(config, self._name)
-                if not self._launch.stream_files or self._restorer is ownership.Restorer.EXEC:
+                self._engine.create(config, self._name)
+                is_heard = self._engine.polls_for_exit or self._restorer is ownership.Restorer.EXEC
+                if is_heard or not self._launch.stream_files:
                     self._stream = self._engine.attach(self._name, stdin=self._has_input)
                     self._cleanup.enter_context(self._stream)
                 api.start(self._name)
         except docker.errors.APIError as error:
-            raise LaunchError(why_no_start(explain(error))) from None
+            raise LaunchError(self._engine.why_no_start(explain(error))) from None
         except ENGINE_ERRORS:
             self._daemon_was_lost = True  # it may have started all the same; waiting will tell
 
     def _follow(self, stream: socket.socket) -> int | None:
         """Read the container's streams. Returns the task's exit code if the wrapper printed it."""
         if self._launch.stream_files:
-            return self._restore_when_asked(stream)
+            return self._follow_wrapper(stream)
         with contextlib.ExitStack() as stack:
             typed = None
             if self._terminal:
@@ -166,8 +167,10 @@ class Container:
             self._output.copy(stream, merged=self._terminal)
         return None
 
-    def _restore_when_asked(self, stream: socket.socket) -> int | None:
-        for _, data in streams.frames(stream):
+    def _follow_wrapper(self, stream: socket.socket) -> int | None:
+        for number, data in streams.frames(stream):
+            if number == streams.STDERR:
+                self._wrapper_said = (self._wrapper_said + data)[-_WRAPPER_BYTES:]
             code = data.rpartition(ownership.EXIT_MARK)[2].strip()
             if ownership.EXIT_MARK in data and code.isdigit():
                 # If this fails, the check after the exit finds what is left.
@@ -179,21 +182,22 @@ class Container:
         return None
 
     def _wait_for_exit(self) -> Exit | Interrupted:
+        stopped = Interrupted(f"{self._engine.server} stopped")
         while True:
             try:
                 state = self._final_state()
                 break
             except docker.errors.NotFound:
-                return _DAEMON_STOPPED if self._daemon_was_lost else _REMOVED
+                return stopped if self._daemon_was_lost else _REMOVED
             except ENGINE_ERRORS as error:
                 self._daemon_was_lost = True
                 if not self._engine.wait_until_back(self._is_told_to_stop):
                     raise StillRunning(
-                        f"the Docker daemon stopped answering ({explain(error)}). Start it again; "
-                        f"the next run will then remove the container {self._name}"
+                        f"{self._engine.server} stopped answering ({explain(error)}). Start it "
+                        f"again; the next run will then remove the container {self._name}"
                     ) from None
         if self._daemon_was_lost and not (self._can_outlive_daemon and state["Status"] == "exited"):
-            return _DAEMON_STOPPED
+            return stopped
         # `docker rm -f` marks it so before it kills it, and the wait returns before it is gone.
         if state["Status"] in ("removing", "dead"):
             return _REMOVED
@@ -202,7 +206,7 @@ class Container:
     @property
     def _can_outlive_daemon(self) -> bool:
         """Attached streams are cut even where containers are kept running."""
-        return bool(self._engine.info.get("LiveRestoreEnabled")) and not self._stream
+        return self._engine.keeps_containers and not self._stream
 
     def _is_told_to_stop(self) -> bool:
         return self._missed_a_signal or self._runtime.cancelled.is_set()
@@ -210,8 +214,8 @@ class Container:
     def _final_state(self) -> dict[str, Any]:
         if self._daemon_was_lost and not self._can_outlive_daemon:
             self._send(signal.SIGKILL)
+        self._engine.wait(self._name, _EXIT_AFTER_STREAM_SECONDS if self._stream else None)
         with self._engine.api() as api:
-            api.wait(self._name, timeout=_EXIT_AFTER_STREAM_SECONDS if self._stream else None)
             # A daemon that is shutting down stops its containers, and the wait returns as for any
             # exit. But it refuses this new connection, or else systemd holds it until a restart.
             state: dict[str, Any] = api.inspect_container(self._name)["State"]
@@ -220,19 +224,20 @@ class Container:
         return state
 
     def _take_back(self, capture: Capture) -> None:
-        if ownership.take_back(capture.folder):
+        if folders.take_back(capture.folder):
             return
         engine, folder = self._engine, self._engine.on_daemon_host(capture.folder)
         ownership.chown_in_container(
             engine, self._image.digest, folder, engine.caller, self._runtime.labels
         )
-        if not ownership.take_back(capture.folder):
+        if not folders.take_back(capture.folder):
             text = f"some files in {capture.folder} are not yours: the image needs a working chown"
             self._runtime.emit(events.Notice("warning", text))
 
     def _keep_wrapper_output(self, stderr_path: str) -> None:
         """What went wrong outside the task's own streams, such as an image with no shell."""
         with contextlib.suppress(*ENGINE_ERRORS), self._engine.api() as api:
-            if said := api.logs(self._name, stdout=False, stderr=True, tail=20):
-                with open(stderr_path, "ab") as stderr:
-                    stderr.write(said)
+            if not self._stream:
+                self._wrapper_said = api.logs(self._name, stdout=False, stderr=True, tail=20)
+            with open(stderr_path, "ab") as stderr:
+                stderr.write(self._wrapper_said)

@@ -1,15 +1,15 @@
-"""The connection to a Docker daemon, and what it can do."""
+"""What Docker and Podman share: a connection that speaks Docker's API, and what it can do."""
 
+import abc
 import contextlib
 import os
 import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
-from datetime import datetime
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import docker
 import urllib3
@@ -21,6 +21,7 @@ from taskberth.runtimes.base import Mount
 ENGINE_ERRORS = (docker.errors.DockerException, OSError, urllib3.exceptions.HTTPError)
 
 RUN_LABEL, ENTRY_LABEL = "taskberth.run", "taskberth.entry"
+CDI_KIND = "nvidia.com/gpu"
 
 _REQUEST_SECONDS = 300  # a loaded daemon can take minutes to create a container
 RESTART_SECONDS = 90.0
@@ -28,45 +29,90 @@ RESTART_SECONDS = 90.0
 _KEYS_NOBODY_TYPES = "ctrl-^,ctrl-_,ctrl-],ctrl-@,ctrl-^,ctrl-],ctrl-_,ctrl-@"
 
 
-class Engine:
-    """Raises LaunchError if no daemon answers."""
+class Engine(abc.ABC):
+    name: str  # of its runtime and its command
+    title: str
+    server: str  # as in "the Docker daemon"
+    id: str  # the same for all who see the same containers
+    version: str
+    rootless: bool
+    has_selinux: bool
+    limits_memory: bool
+    weighs_cores: bool
+    keeps_containers = False  # running, through a restart
+    polls_for_exit = False  # so that the end of a container's streams tells sooner
 
-    def __init__(self, host_paths: Mapping[str, str] | None = None) -> None:
+    def __init__(self, host_paths: Mapping[str, str] | None) -> None:
         self._clients = threading.local()
-        self._api_version: str | None = None
         self._listed_host_paths = host_paths
-        try:
-            with self.api() as api:
-                self._api_version = api.api_version
-                self.info: dict[str, Any] = api.info()
-            self._first_bridge_id = self._bridge().get("Id")
-        except (*ENGINE_ERRORS, ValueError) as error:
-            raise LaunchError(_why_no_daemon(error)) from None
-        self.id = str(self.info["ID"])
-        options = " ".join(self.info.get("SecurityOptions") or ())
-        self.rootless = "name=rootless" in options
-        # Relabelling mounts for SELinux would change the user's own files.
-        self.security_options = ["label=disable"] if "name=selinux" in options else None
-        self._remaps_users = "name=userns" in options
-        # The caller, as a container sees it.
-        self.caller = "0:0" if self.rootless else f"{os.geteuid()}:{os.getegid()}"
 
+    @abc.abstractmethod
     def check_usable(self) -> None:
-        if self._remaps_users:
-            raise LaunchError(
-                "this Docker daemon remaps users (userns-remap), so tasks could not write their "
-                "outputs. Use a rootless or an ordinary daemon, or --runtime host"
-            )
+        """Raises LaunchError for an engine that would run tasks wrongly."""
+
+    @abc.abstractmethod
+    def create(self, config: Mapping[str, Any], name: str) -> None:
+        """`config` is in the terms of Docker's API."""
+
+    @abc.abstractmethod
+    def wait(self, container: str, timeout: int | None) -> None:
+        """Until it has ended. With a `timeout`, that is expected at once."""
+
+    @abc.abstractmethod
+    def network_of(self, container: str) -> str:
+        """The NetworkMode that joins a running container's namespace."""
+
+    @abc.abstractmethod
+    def uses_cdi(self, uuids: Sequence[str]) -> bool:
+        """Whether to ask for these cards as CDI devices, rather than of NVIDIA's hook."""
+
+    @abc.abstractmethod
+    def states_under_init(self, container: str) -> list[str]:
+        """Of the children of its first process, as `ps` shows them."""
+
+    @abc.abstractmethod
+    def _connect(self, timeout: int) -> docker.APIClient: ...
+
+    def restarted_since(self, moment: str) -> bool:
+        """Whether a restart may have stopped a container that started then."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """Containers go on running."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def limitations(self) -> list[str]:
+        """What it cannot enforce here, each with its remedy."""
+        how = "Use cgroup v2, with systemd delegating" if self.rootless else "Enable"
+        lacks = (
+            (self.limits_memory, f"cannot enforce memory limits. {how} the memory controller"),
+            (self.weighs_cores, f"cannot weigh cores. {how} the cpu controller"),
+        )
+        return [text for is_able, text in lacks if not is_able]
+
+    @property
+    def caller(self) -> str:
+        """As a container sees them."""
+        return "0:0" if self.rootless else f"{os.geteuid()}:{os.getegid()}"
+
+    @property
+    def security_options(self) -> list[str] | None:
+        """Relabelling mounts for SELinux would change the user's own files."""
+        return ["label=disable"] if self.has_selinux else None
 
     def api(self) -> docker.APIClient:
         """This thread's client. Use it in a `with`, or the SDK keeps a socket for each URL."""
-        if not hasattr(self._clients, "api"):
-            self._clients.api = docker.from_env(
-                version=self._api_version, timeout=_REQUEST_SECONDS
-            ).api
-            if self._clients.api.base_url.startswith("http+docker://"):
-                self._clients.api.trust_env = False  # spares a scan for proxies at each request
-        client: docker.APIClient = self._clients.api
+        clients = self._clients
+        if not hasattr(clients, "api"):
+            clients.api = self._connect(_REQUEST_SECONDS)
+            if clients.api.base_url.startswith("http+docker://"):
+                clients.api.trust_env = False  # spares a scan for proxies at each request
+        client: docker.APIClient = clients.api
         return client
 
     def attach(self, container: str, stdin: bool = False) -> socket.socket:
@@ -90,27 +136,19 @@ class Engine:
                 return bool(api.ping())
         return False
 
-    def restarted_since(self, moment: str) -> bool:
-        """No request gives the daemon's age, but it makes its default network anew at each start.
-
-        Not so if it kept containers running, which the restart then did not harm.
-        """
-        bridge = self._bridge()
-        # The time alone would mislead where the clock was set back after the daemon started.
-        if not bridge or bridge["Id"] == self._first_bridge_id:
-            return False
-        return datetime.fromisoformat(bridge["Created"]) > datetime.fromisoformat(moment)
-
-    def _bridge(self) -> dict[str, Any]:
-        """Empty for a daemon with no default network."""
-        with contextlib.suppress(docker.errors.APIError), self.api() as api:
-            return dict(api.inspect_network("bridge"))
-        return {}
-
-    @cached_property
-    def is_podman(self) -> bool:
-        with self.api() as api:
-            return "Podman" in str(api.version().get("Components"))
+    def why_no_start(self, message: str) -> str:
+        if "CDI" in message:
+            remedy = (
+                "Install the NVIDIA Container Toolkit, 1.15 or later, and describe the cards with "
+                "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
+            )
+        elif re.search("could not select device driver|GPU vendor", message):
+            remedy = "Install the NVIDIA Container Toolkit and restart Docker"
+        elif re.search("bind source path does not exist|statfs ", message):
+            remedy = "It must see the same files as taskberth; see the setting host_paths"
+        else:
+            remedy = "Check the set-up with `taskberth doctor`"
+        return f"{self.title} could not start the container: {message.rstrip('.')}. {remedy}"
 
     def bind(self, mount: Mount) -> docker.types.Mount:
         source = self.on_daemon_host(mount.source)
@@ -129,7 +167,7 @@ class Engine:
             if os.path.commonpath([here, path]) == os.path.normpath(here):
                 return os.path.normpath(f"{self._host_paths[here]}/{os.path.relpath(path, here)}")
         raise LaunchError(
-            f"{path} is only inside the container that taskberth runs in, where the Docker daemon "
+            f"{path} is only inside the container that taskberth runs in, where {self.server} "
             "cannot reach it. Put it on a volume or bind mount, or map it in the setting host_paths"
         )
 
@@ -141,7 +179,7 @@ class Engine:
     def _own_mounts(self) -> dict[str, str] | None:
         """None unless this process is in one of this daemon's containers."""
         with open("/proc/self/mountinfo", errors="replace") as mounts:
-            own = re.search(r"/([0-9a-f]{64})/hostname /etc/hostname ", mounts.read())
+            own = re.search(r"/([0-9a-f]{64})/(?:userdata/)?hostname /etc/hostname ", mounts.read())
         if not own:
             return None
         try:
@@ -154,30 +192,6 @@ class Engine:
 
 def explain(error: BaseException) -> str:
     return str(getattr(error, "explanation", None) or error)
-
-
-def why_no_start(message: str) -> str:
-    if re.search("could not select device driver|CDI|GPU vendor", message):
-        remedy = "Install the NVIDIA Container Toolkit and restart Docker, or use --runtime host"
-    elif "bind source path does not exist" in message:
-        remedy = "The daemon must see the same files as taskberth; see the setting host_paths"
-    else:
-        remedy = "Check the set-up with `taskberth doctor`"
-    return f"Docker could not start the container: {message.rstrip('.')}. {remedy}"
-
-
-def _why_no_daemon(error: BaseException) -> str:
-    where = os.environ.get("DOCKER_HOST") or "its usual socket"
-    if "Permission denied" in str(error):
-        cause, remedy = "permission denied", "Join the docker group"
-    elif re.search("No such file|Connection refused", str(error)):
-        cause, remedy = "nothing listens there", "Start Docker"
-    else:
-        cause, remedy = explain(error), "Check it with `docker info`"
-    return (
-        f"no Docker daemon answers at {where}: {cause}. {remedy}, or choose to run with no "
-        "containers by --runtime host (TASKBERTH_RUNTIME=host)"
-    )
 
 
 def remove_container(api: docker.APIClient, container: str) -> bool:

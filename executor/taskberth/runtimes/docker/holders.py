@@ -30,6 +30,7 @@ read -r _
 
 class Holder(msgspec.Struct, frozen=True):
     container: str
+    network: str
     stdin: socket.socket
     files: Mapping[str, bytes]
 
@@ -87,7 +88,7 @@ class Holders:
             self._idle.append(holder)
 
     def close(self) -> list[str]:
-        """Let them all go, and return their ids."""
+        """Let them all go, and return their names."""
         with self._lock:
             idle, self._idle = self._idle, []
         for holder in idle:
@@ -116,7 +117,7 @@ class Holders:
             self._engine.api() as api,
             contextlib.ExitStack() as undo,
         ):
-            container = api.create_container_from_config(config)["Id"]
+            self._engine.create(config, container := f"taskberth-holder-{os.urandom(8).hex()}")
             undo.callback(remove_container, api, container)
             stdin = undo.enter_context(self._engine.attach(container, stdin=True))
             api.start(container)
@@ -124,7 +125,8 @@ class Holders:
             for _, data in frames(stdin):
                 printed += data
                 if printed.count(_END_OF_FILE) == len(_SHARED_FILES):
+                    network = self._engine.network_of(container)
                     undo.pop_all()
                     files = dict(zip(_SHARED_FILES, printed.split(_END_OF_FILE), strict=False))
-                    return Holder(container, stdin, files)
+                    return Holder(container, network, stdin, files)
         return None

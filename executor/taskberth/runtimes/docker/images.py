@@ -14,6 +14,7 @@ from taskberth.errors import Cancelled, LaunchError
 from taskberth.runs import events
 from taskberth.runtimes.base import Image
 from taskberth.runtimes.docker.engine import ENGINE_ERRORS, Engine, explain
+from taskberth.runtimes.references import docker_name, sif_path
 
 _PROGRESS_EVERY_SECONDS = 0.5
 
@@ -22,17 +23,23 @@ def resolve_image(
     engine: Engine, reference: str, emit: Callable[[events.Event], None], cancelled: threading.Event
 ) -> Image:
     """An image that is here is used as it is, so local builds work and nothing needs a network."""
+    name = docker_name(reference)
+    if "://" in name or sif_path(name):
+        raise LaunchError(
+            f"cannot get the image {reference!r}: {engine.title} runs only Docker images. Use "
+            "--runtime apptainer, or name another for it under [images] in the settings"
+        )
     try:
         with engine.api() as api:
             try:
-                found = api.inspect_image(reference)
+                found = api.inspect_image(name)
             except docker.errors.NotFound:
-                _pull(engine, reference, emit, cancelled)
-                found = api.inspect_image(reference)
+                _pull(engine, name, emit, cancelled)
+                found = api.inspect_image(name)
     except ENGINE_ERRORS as error:
         raise LaunchError(
             f"cannot get the image {reference!r}: {explain(error).rstrip('.')}. Check its name, "
-            "log in with `docker login`, or build it here"
+            f"log in with `{engine.name} login`, or build it here"
         ) from None
     config = found.get("Config") or {}
     runs_as_root = (config.get("User") or "").partition(":")[0] in ("", "0", "root")

@@ -1,6 +1,5 @@
 """Clears away the containers of a run that was killed."""
 
-from taskberth.errors import LaunchError
 from taskberth.runtimes.docker import ownership
 from taskberth.runtimes.docker.engine import (
     ENGINE_ERRORS,
@@ -9,23 +8,21 @@ from taskberth.runtimes.docker.engine import (
     Engine,
     remove_container,
 )
+from taskberth.runtimes.folders import take_back
 
 
-def stop_orphans(engine_id: str, run: str, entry_id: str) -> bool:
+def stop_orphans(engine: Engine, run: str, entry_id: str) -> bool:
     """Remove a dead run's containers, and give their files back. False if some may still run.
 
     Only containers that themselves name the dead entry's file are touched, so a forged entry
     cannot have another run's containers killed.
     """
     try:
-        engine = Engine()
-        if engine.id != engine_id:
-            return False
         with engine.api() as api:
             found = api.containers(all=True, filters={"label": f"{RUN_LABEL}={run}"})
             ours = [item for item in found if item["Labels"].get(ENTRY_LABEL) == entry_id]
             gone = [remove_container(api, item["Id"]) for item in ours]
-    except (LaunchError, *ENGINE_ERRORS):
+    except ENGINE_ERRORS:
         return False
     for item in ours:
         owner = item["Labels"].get(ownership.OWNER_LABEL)
@@ -36,5 +33,5 @@ def stop_orphans(engine_id: str, run: str, entry_id: str) -> bool:
                     engine, item["ImageID"], mount["Source"], owner, labels
                 )
                 if owner == engine.caller and engine.shares_our_paths:
-                    ownership.take_back(mount["Source"])  # opens the folders that the task shut
+                    take_back(mount["Source"])  # opens the folders that the task shut
     return all(gone) and all(item in ours or item["State"] == "exited" for item in found)

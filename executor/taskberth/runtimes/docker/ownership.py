@@ -7,8 +7,7 @@ happen, as after SIGKILL.
 import contextlib
 import enum
 import os
-import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from taskberth.runtimes.base import Image, Launch
 from taskberth.runtimes.docker.engine import ENGINE_ERRORS, Engine, remove_container
@@ -60,9 +59,9 @@ def chown_in_container(
     }
     with engine.api() as api:
         with contextlib.suppress(*ENGINE_ERRORS):
-            api.create_container_from_config(config, name)
+            engine.create(config, name)
             api.start(name)
-            api.wait(name, timeout=None)
+            engine.wait(name, None)
         remove_container(api, name)
 
 
@@ -72,37 +71,3 @@ def wrapper_script(engine: Engine, restorer: Restorer) -> str:
     if restorer is Restorer.EXEC:
         return f'{_RUN_THEN}; echo "{EXIT_MARK.decode()}$code"; kill -STOP $$; exit $code'
     return f"exec {_RUN}"
-
-
-def open_to_group(folder: str) -> None:
-    """An image's user may be anyone, but is given the caller's group."""
-    for path, found in _walk(folder):
-        if not stat.S_ISLNK(found.st_mode):
-            bits = 0o770 if stat.S_ISDIR(found.st_mode) else 0o660
-            if found.st_mode & bits != bits:
-                os.chmod(path, stat.S_IMODE(found.st_mode) | bits)
-
-
-def take_back(folder: str) -> bool:
-    """Do what the caller can do alone. False if something still belongs to another user."""
-    uid, gid = os.geteuid(), os.getegid()
-    try:
-        for path, found in _walk(folder):
-            if found.st_uid != uid:
-                os.chown(path, uid, gid, follow_symlinks=False)
-            if stat.S_ISDIR(found.st_mode) and found.st_mode & 0o700 != 0o700:
-                os.chmod(path, stat.S_IMODE(found.st_mode) | 0o700)
-    except OSError:
-        return False
-    return True
-
-
-def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
-    """Each folder comes before it is read, so that the consumer can make it readable."""
-    paths = [top]
-    while paths:
-        with contextlib.suppress(FileNotFoundError):
-            found = os.lstat(path := paths.pop())
-            yield path, found
-            if stat.S_ISDIR(found.st_mode):
-                paths += (f"{path}/{name}" for name in os.listdir(path))

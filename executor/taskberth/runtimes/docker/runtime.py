@@ -1,12 +1,11 @@
-"""The Docker runtime: what one run's containers share."""
+"""The Docker and Podman runtimes: what one run's containers share."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from taskberth.errors import LaunchError
 from taskberth.runs import events
-from taskberth.runtimes.base import Allotment, Image, Launch, Owner
+from taskberth.runtimes.base import Allotment, Image, Launch, Owner, required
 from taskberth.runtimes.docker.container import Container
 from taskberth.runtimes.docker.engine import ENTRY_LABEL, RUN_LABEL, Engine, remove_container
 from taskberth.runtimes.docker.holders import Holders
@@ -14,8 +13,6 @@ from taskberth.runtimes.docker.images import fetch_image, resolve_image
 
 
 class DockerRuntime:
-    name = "docker"
-
     def __init__(
         self,
         engine: Engine,
@@ -24,9 +21,10 @@ class DockerRuntime:
         emit: Callable[[events.Event], None],
         cancelled: threading.Event,
     ) -> None:
-        engine.check_usable()
-        if not engine.info.get("MemoryLimit"):
-            emit(events.Notice("warning", "this Docker daemon cannot enforce memory limits"))
+        if not engine.limits_memory:
+            text = f"{engine.title} cannot enforce memory limits here; see `taskberth doctor`"
+            emit(events.Notice("warning", text))
+        self.name = engine.name
         self.engine, self.emit, self.cancelled = engine, emit, cancelled
         self.engine_id: str | None = engine.id
         self.labels = {RUN_LABEL: owner.run, ENTRY_LABEL: owner.entry_id}
@@ -43,9 +41,7 @@ class DockerRuntime:
         fetch_image(self.engine, image, self.emit, self.cancelled)
 
     def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> Container:
-        if not image:
-            raise LaunchError("the name of the task's image is empty; give one")
-        return Container(self, launch, image, allotment)
+        return Container(self, launch, required(image), allotment)
 
     def holders_for(self, launch: Launch) -> Holders | None:
         # A privileged task could change the namespace for those after it.
@@ -64,5 +60,5 @@ class DockerRuntime:
         for container in holders if thorough else ():
             self.remove_later(container)
         self._remover.shutdown()
-        with self.engine.api() as api:
+        with self.engine, self.engine.api() as api:
             return not [name for name in self._not_removed if not remove_container(api, name)]

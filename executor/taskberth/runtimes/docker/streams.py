@@ -16,7 +16,7 @@ from taskberth.errors import LaunchError
 
 _CHUNK = 1 << 18
 _FRAME_HEADER = struct.Struct(">BxxxL")  # the stream's number, and the length of what follows
-_STDOUT, _STDERR = 1, 2
+STDOUT, STDERR = 1, 2
 # A container's own writes never fail, so one that ignores SIGPIPE, as Python does, would go on.
 _BROKEN_PIPE_GRACE_SECONDS = 2.0
 
@@ -35,7 +35,7 @@ def frames(stream: socket.socket, merged: bool = False) -> Iterator[tuple[int, b
         io.BufferedReader(stream.makefile("rb", 0), _CHUNK) as reader,
     ):
         while merged and (data := reader.read1(_CHUNK)):
-            yield _STDOUT, data
+            yield STDOUT, data
         while len(header := reader.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
             number, length = _FRAME_HEADER.unpack(header)
             yield number, reader.read(length)
@@ -53,7 +53,7 @@ class Output:
     def copy(self, stream: socket.socket, merged: bool) -> None:
         for number, data in frames(stream, merged):
             try:
-                _write_all(self._streams[_STDERR if number == _STDERR else _STDOUT], data)
+                _write_all(self._streams[STDERR if number == STDERR else STDOUT], data)
             except OSError as error:
                 self._cannot_write(error)
 

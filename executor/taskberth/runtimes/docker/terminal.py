@@ -63,10 +63,8 @@ class Terminal:
 
     def _command_is_stopped(self) -> bool:
         """The command is the child of the container's init. A shell's own jobs are not."""
-        with contextlib.suppress(*ENGINE_ERRORS), self._engine.api() as api:
-            init = str(api.inspect_container(self._container)["State"]["Pid"])
-            processes = api.top(self._container, "-eo pid,ppid,stat")["Processes"] or ()
-            return any(parent == init and state[0] == "T" for _, parent, state in processes)
+        with contextlib.suppress(*ENGINE_ERRORS):
+            return any(state[0] == "T" for state in self._engine.states_under_init(self._container))
         return False
 
     def _suspend(self, *_: object) -> None:

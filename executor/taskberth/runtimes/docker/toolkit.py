@@ -1,4 +1,4 @@
-"""Tries whether Docker can hand over a GPU."""
+"""Tries whether an engine can hand over a GPU."""
 
 import os
 
@@ -8,7 +8,6 @@ from taskberth.runtimes.docker.engine import (
     Engine,
     explain,
     remove_container,
-    why_no_start,
 )
 
 _NO_SUCH_PROGRAM = "/taskberth-probe"
@@ -24,13 +23,13 @@ def gpu_problem(engine: Engine, uuid: str) -> tuple[bool, str | None]:
         try:
             if not (images := api.images(quiet=True)):
                 return False, None
-            host = {"DeviceRequests": [device_request([uuid])], "NetworkMode": "none"}
+            host = {"DeviceRequests": [device_request(engine, [uuid])], "NetworkMode": "none"}
             config = {"Image": images[0], "Entrypoint": [_NO_SUCH_PROGRAM], "HostConfig": host}
-            api.create_container_from_config(config, name)
+            engine.create(config, name)
             api.start(name)
         except ENGINE_ERRORS as error:
             if _NO_SUCH_PROGRAM not in explain(error):
-                return True, why_no_start(explain(error))
+                return True, engine.why_no_start(explain(error))
         finally:
             remove_container(api, name)
     return True, None

@@ -1,0 +1,1 @@
+"""The Apptainer runtime, which also drives Singularity."""

@@ -1,0 +1,1 @@
+"""The Podman runtime: the Docker runtime, over a Podman service."""
