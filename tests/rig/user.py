@@ -69,12 +69,9 @@ class Lab:
     def environment(self, user=None):
         home = self.home(user)
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_STRAY_PREFIXES)}
-        path = [Path(sys.executable).parent, _NO_ENGINES, os.environ["PATH"]]
-        if self.engine:
-            path.insert(1, self.engine.programs)
-        return {
+        env = {
             **inherited,
-            "PATH": os.pathsep.join(map(str, path)),
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(home),
             "XDG_CACHE_HOME": str(home / ".cache"),
             "XDG_CONFIG_HOME": str(home / ".config"),
@@ -89,6 +86,8 @@ class Lab:
             **self._gpus.env,
             **self.env,
         }
+        engines = [self.engine.programs, _NO_ENGINES] if self.engine else [_NO_ENGINES]
+        return env | {"PATH": os.pathsep.join(map(str, [*engines, env["PATH"]]))}
 
     def write(self, name, text):
         """Write `text`, dedented, to a file in the working folder, and return its path."""

@@ -28,7 +28,7 @@ def open_runtime(
     if name == "host":
         from taskberth.runtimes.host import HostRuntime
 
-        return HostRuntime(owner)  # type: ignore[return-value, unused-ignore]
+        return HostRuntime(owner)
     if name == "apptainer":
         from taskberth.runtimes.apptainer.runtime import ApptainerRuntime
 
