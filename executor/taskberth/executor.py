@@ -268,8 +268,14 @@ class Call:
     def _leave(self, error: BaseException | None) -> None:
         self.release()
         if error:
-            cancelled = isinstance(error, Cancelled | KeyboardInterrupt)
-            self._run.emit(events.CallFailed(self._name, str(error), cancelled))
+            self._run.emit(events.CallFailed(self._name, str(error), _is_cancel(error)))
         if error or self._has_failed:
             self._has_name = False
             self._run.call_names.give_back(self.task.call, self._name)
+
+
+def _is_cancel(error: BaseException | None) -> bool:
+    """An engine may have wrapped it in an error of its own."""
+    while error and not isinstance(error, Cancelled | KeyboardInterrupt):
+        error = error.__context__
+    return error is not None

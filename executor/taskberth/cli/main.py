@@ -5,6 +5,7 @@ import os
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from importlib import import_module
+from types import ModuleType
 
 from taskberth.errors import TaskberthError, did_you_mean
 
@@ -17,6 +18,9 @@ COMMANDS = {
     "status": "Show who holds and who waits",
     "doctor": "Check the set-up, and say how to mend it",
     "cache": "Create, inspect and prune call caches",
+    "runs": "List, show and prune past runs",
+    "report": "Show where a run's time and GPUs went, and what to ask for next time",
+    "completion": "Print the code that makes a shell complete these commands",
 }
 FAILED = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
@@ -65,11 +69,17 @@ def _drop_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
+def command_module(name: str) -> ModuleType:
+    return import_module(f"taskberth.cli.{name}")
+
+
 def _dispatch(words: list[str]) -> int:
+    if not words and "_ARGCOMPLETE" in os.environ:
+        command_module("completion").answer()
     if not words or words[0] not in COMMANDS:
         return _top_level(words)
     name = words[0]
-    command = import_module(f"taskberth.cli.{name}")
+    command = command_module(name)
     parser = ArgumentParser(f"taskberth {name}", description=COMMANDS[name], allow_abbrev=False)
     command.configure(parser)
     # For a workflow, `name=value` words may stand on either side of the options.
@@ -83,7 +93,7 @@ def _top_level(words: list[str]) -> int:
         "taskberth",
         usage="taskberth COMMAND [options]",
         description="Run workflow tasks on your own GPUs, with fallback and a call cache.\n\n"
-        + "\n".join(f"  {name:8}{text}" for name, text in COMMANDS.items()),
+        + "\n".join(f"  {name:12}{text}" for name, text in COMMANDS.items()),
         epilog="`taskberth COMMAND --help` lists a command's options.",
         formatter_class=RawDescriptionHelpFormatter,
     )

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from taskberth.profiles.profile import Profile
-from taskberth.runs.usage import Usage
+from taskberth.runs.usage import Count, Measure, Usage
 
 RunState = Literal["succeeded", "failed", "cancelled"]
 
@@ -56,8 +56,8 @@ class CacheHit(Event):
     task: str
     key: str
     resource_type: str
-    seconds: float  # that the stored attempt ran
-    gpus: int
+    seconds: Measure  # that the stored attempt ran
+    gpus: Count
 
 
 class CacheMiss(Event):
@@ -106,12 +106,12 @@ class Reserved(Event):
     attempt: int
     resource_type: str
     cards: dict[str, str]  # labels by UUID
-    cpus: int
-    memory_mib: int
+    cpus: Count
+    memory_mib: Count
     waited_seconds: float
     fell_back: bool
     profile: int = 0  # its place among the call's profiles
-    gpu_share_mib: int | None = None
+    gpu_share_mib: Count | None = None
 
 
 class Launched(Event):
@@ -150,5 +150,5 @@ class CallFailed(Event):
 
 class Ended(Event):
     state: RunState
-    seconds: float
+    seconds: Measure
     calls: int = 0

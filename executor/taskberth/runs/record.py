@@ -64,7 +64,7 @@ class _Stamp(msgspec.Struct):
 
 
 class Header(_Stamp):
-    version: int
+    version: Annotated[int, msgspec.Meta(le=2**16)]
     locked_on: str | None = None  # the machine, if its file system has locks
 
 

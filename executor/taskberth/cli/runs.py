@@ -1,0 +1,204 @@
+"""taskberth runs list, show and prune"""
+
+import contextlib
+import itertools
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+
+from taskberth.cli import options
+from taskberth.cli.output import print_json, print_lines, print_table
+from taskberth.errors import UsageError
+from taskberth.reports import wording
+from taskberth.reports.figures import totals
+from taskberth.reports.history import Call, History
+from taskberth.reports.listing import Brief, newest_first, prunable
+from taskberth.reports.reading import read_history
+from taskberth.runs.record import find_record
+from taskberth.units import counted, parse_seconds, show_seconds
+
+_LISTED, _FAILURES_SHOWN = 20, 5
+
+
+def configure(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    def action(name: str, handler: Callable[[Namespace], None], text: str) -> ArgumentParser:
+        sub = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
+        sub.set_defaults(handler=handler)
+        options.add_json(sub)
+        options.add_settings(sub)
+        return sub
+
+    add = action("list", _list, "list your runs, the latest first").add_argument
+    text = f"list this many (default: {_LISTED}); 0 for all"
+    add("--limit", metavar="N", type=_count, default=_LISTED, help=text)
+
+    show = action("show", _show, "show each call of a run, and why any failed")
+    add_run(show)
+    text = "a task's or a call's name, or a pattern: show those in full"
+    show.add_argument("task", metavar="TASK", nargs="?", help=text)
+
+    add = action("prune", _prune, "delete the records of runs that have ended").add_argument
+    add("--older-than", metavar="TIME", type=age, help="that ended this long ago, as in 30d")
+    add("--keep", metavar="N", type=_count, help="but for the latest N")
+    add("--dry-run", action="store_true", help="only say what would be deleted")
+
+
+def main(arguments: Namespace) -> int:
+    arguments.state_folder = options.load_settings(arguments).state_folder
+    arguments.handler(arguments)
+    return 0
+
+
+def add_run(parser: ArgumentParser) -> None:
+    text = "a run's id, a part of one, a record's path, or `last` (the default)"
+    parser.add_argument("run", metavar="RUN", nargs="?", help=text)
+
+
+def age(text: str) -> float:
+    """A bare `30` is surely not thirty seconds."""
+    try:
+        seconds = parse_seconds(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    if seconds and not text.strip()[-1].isalpha():
+        raise ArgumentTypeError(f"{text!r} has no unit; write it like 30d")
+    return seconds
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 9:
+        raise ArgumentTypeError(f"{text[:80]!r} is not a count; write it like 20")
+    return int(text)
+
+
+def _list(arguments: Namespace) -> None:
+    briefs = newest_first(arguments.state_folder)
+    listed = list(itertools.islice(briefs, arguments.limit or None))
+    if arguments.json:
+        print_json({"runs": listed})
+    elif not listed:
+        print_lines(f"no run is recorded in {arguments.state_folder}")
+    else:
+        _print_briefs(listed)
+        if next(briefs, None):
+            print_lines("there are more; --limit 0 lists all")
+
+
+def _print_briefs(briefs: Sequence[Brief]) -> None:
+    rows = [
+        (
+            *(brief.run, brief.name or wording.UNKNOWN, brief.state),
+            wording.known(brief.started, wording.show_time),
+            wording.known(brief.seconds, show_seconds),
+            wording.known(brief.calls, str),
+        )
+        for brief in briefs
+    ]
+    print_table(["run", "name", "state", "started", "took", "calls"], rows)
+
+
+def _prune(arguments: Namespace) -> None:
+    if arguments.older_than is None and arguments.keep is None:
+        raise UsageError("say what to prune: --older-than, --keep or both")
+    doomed = list(prunable(arguments.state_folder, arguments.older_than or 0, arguments.keep or 0))
+    for brief in () if arguments.dry_run else doomed:
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(brief.record)
+        except OSError as error:
+            raise UsageError(
+                f"cannot delete {brief.record}: {error.strerror}. Check its folder's mode"
+            ) from None
+    if arguments.json:
+        print_json({"runs": doomed})
+        return
+    if doomed and arguments.dry_run:
+        _print_briefs(doomed)
+    print("would delete" if arguments.dry_run else "deleted", counted(len(doomed), "record"))
+
+
+def _show(arguments: Namespace) -> None:
+    history = read_history(find_record(arguments.state_folder, arguments.run or "last"))
+    sums = totals(history)
+    if arguments.task is not None:
+        history.calls = _matching(history, arguments.task)
+    if arguments.json:
+        print_json(history)
+        return
+    print_lines(
+        f"run {history.brief.run}: {history.brief.name}, {wording.headline(history)}",
+        f"calls: {wording.show_calls(sums)}",
+        *(f"warning: {text}" for text in history.warnings),
+    )
+    if history.calls:
+        _print_calls(history.calls)
+    if arguments.task is not None:
+        told = history.calls
+    else:
+        failed = [call for call in history.calls if call.state == "failed"]
+        waiting = [call for call in history.calls if call.state == "waiting"]
+        told = [*failed, *waiting][:_FAILURES_SHOWN]
+    for call in told:
+        print_lines("", *_details(call))
+
+
+def _matching(history: History, pattern: str) -> list[Call]:
+    from fnmatch import fnmatchcase
+
+    calls = [
+        call
+        for call in history.calls
+        if any(name == pattern or fnmatchcase(name, pattern) for name in (call.task, call.call))
+    ]
+    if not calls:
+        tasks = ", ".join(history.by_task()) or "none"
+        raise UsageError(f"no task of run {history.brief.run} matches {pattern!r}; it had: {tasks}")
+    return calls
+
+
+def _print_calls(calls: Sequence[Call]) -> None:
+    rows = [
+        [*cells, attempt.stderr or "" if attempt else ""]
+        for call in calls
+        for attempt, cells in wording.table_rows(call)
+    ]
+    folders = [os.path.dirname(row[-1]) for row in rows if os.path.isabs(row[-1])]
+    if folders and (folder := os.path.commonpath(folders)) != "/":
+        print_lines(f"logs are in {folder}")
+        for row in rows:
+            row[-1] = row[-1].removeprefix(f"{folder}/")
+    headings = [*wording.HEADINGS, "log"]
+    used = [place for place in range(len(headings)) if any(row[place] for row in rows)]
+    print()
+    print_table([headings[n] for n in used], ([row[n] or "-" for n in used] for row in rows))
+
+
+def _details(call: Call) -> list[str]:
+    cause = call.cause if call.state in ("failed", "tolerated") else None
+    first, *more = (cause or "").split("\n")
+    lines = [f"{call.call}: {call.state}" + (f": {first}" if first else ""), *more]
+    if call.cache and call.cache.reasons and call.state != "failed":
+        lines.append(f"  cache: {call.cache.outcome}: {'; '.join(call.cache.reasons)}")
+    for number, attempt in enumerate(call.rows(), 1):
+        lines += [
+            f"  waited {show_seconds(wait.seconds)} for {wait.profile}: {wait.reason}"
+            for wait in call.waits_for(number)
+            if wait.reason
+        ]
+        if not attempt:
+            continue
+        cards = "".join(f", {label} {uuid}" for uuid, label in attempt.cards.items())
+        ending = attempt.description or attempt.state
+        lines.append(f"  attempt {number} on {attempt.resource_type}{cards}: {ending}")
+        if attempt.stdout and attempt.stdout != attempt.stderr:
+            lines.append(f"    output: {attempt.stdout}")
+        if attempt.stderr:
+            lines.append(
+                f"    errors: {attempt.stderr}" + ", which ends:" * any(attempt.stderr_tail)
+            )
+        elif attempt.state == "failed":
+            lines.append("    its standard error went to the run's own, and was not kept")
+        lines += [f"      {line.expandtabs()}" for line in attempt.stderr_tail]
+    return lines
