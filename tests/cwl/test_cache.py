@@ -46,6 +46,15 @@ def given(value):
     return {"default": value}
 
 
+def test_a_miss_names_what_changed_in_a_file(lab):
+    reader = tool("true", inputs={"one": "File", "many": "File[]"})
+    for content in ("short", "longer"):
+        path = lab.write("reads.fq", content)
+        said(start(lab, reader, CACHE, inputs={"one": file(path), "many": [file(path)] * 3}))
+    reasons = cache_calls(lab)["job"].reasons
+    assert reasons == ["input `many`: content differs", "input `one`: size 5 → 6"]
+
+
 def test_each_thing_that_a_job_can_see_is_in_its_key(lab, node):
     def cases(word):
         lab.write("tree/a/b/deep.txt", word)

@@ -85,9 +85,26 @@ def differences(old: KeyParts, new: KeyParts) -> list[str]:
         elif before.startswith("blake3:") or after.startswith("blake3:"):
             change = "differs"
         else:
-            change = f"{_shortened(before)} → {_shortened(after)}"
-        changes.setdefault(subject, change)
+            change = _from_to(before, after)
+        if changes.get(subject, "differs") == "differs":  # else the value has said more
+            changes[subject] = change
     return [f"{subject}: {change}" for subject, change in changes.items()]
+
+
+def _from_to(before: str, after: str) -> str:
+    """Of two JSON objects, such as CWL's Files, only the fields that differ."""
+    old, new = _fields(before), _fields(after)
+    changed = [name for name in old | new if old.get(name) != new.get(name)] if old and new else []
+    shown = (f"{name} {old.get(name, 'none')} → {new.get(name, 'none')}" for name in changed)
+    return ", ".join(shown)[:400] or f"{_shortened(before)} → {_shortened(after)}"
+
+
+def _fields(text: str) -> dict[str, str]:
+    try:
+        fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return {}
+    return {name: bytes(value).decode() for name, value in fields.items()}
 
 
 def _hidden(text: str) -> str:
