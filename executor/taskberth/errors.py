@@ -27,10 +27,15 @@ class SourceError(TaskberthError):
     """The file or folder at a URI cannot be had."""
 
     def __init__(
-        self, message: str, settings_lines: Iterable[str] = (), is_absent: bool = False
+        self,
+        message: str,
+        settings_lines: Iterable[str] = (),
+        is_absent: bool = False,
+        is_denied: bool = False,
     ) -> None:
         self.message, self.settings_lines = message, tuple(settings_lines)
         self.is_absent = is_absent  # known not to exist, and not merely out of reach
+        self.is_denied = is_denied  # a bucket that forbids listing says so of absent objects too
         lines = "".join(f"\n    {line}" for line in self.settings_lines)
         super().__init__(f"{message}:{lines}" if lines else message)
 

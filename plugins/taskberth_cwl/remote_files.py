@@ -82,7 +82,17 @@ class RemoteFiles:
                 except SourceError as error:
                     if error.is_absent:
                         return f"{os.devnull}/{p}"  # where nothing can be
-                    raise WorkflowException(str(error)) from None
+                    raise WorkflowException(str(error)) from error
+
+            def exists(self, fn: str) -> bool:
+                """cwltool asks this of secondary files, and fails by itself if one is required."""
+                try:
+                    return super().exists(fn)
+                except WorkflowException as error:
+                    if not (isinstance(error.__cause__, SourceError) and error.__cause__.is_denied):
+                        raise
+                run.warn(f"access to {unquote(fn)} is denied, so it is taken to be absent")
+                return False
 
             def listdir(self, fn: str) -> list[str]:
                 return super().listdir(file_uri(self._abs(fn)))

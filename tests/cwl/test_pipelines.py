@@ -133,6 +133,27 @@ def test_files_and_folders_come_from_s3(lab, docker, s3):
     assert f"no object or folder s3://{bucket}/absent" in failure(start(lab, reader, inputs=given))
 
 
+def test_secondary_files_in_a_bucket_that_forbids_listing(lab, docker, s3):
+    """It denies access to an object that is not there."""
+    bucket = s3.new_bucket({"r.fa": "one ", "r.fa.fai": "index", "bare.fa": ""})
+    only_reading = {
+        "Effect": "Allow",
+        "Principal": "*",
+        "Action": ["s3:GetObject"],
+        "Resource": [f"arn:aws:s3:::{bucket}/*"],
+    }
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [only_reading]})
+    s3.client.put_bucket_policy(Bucket=bucket, Policy=policy)
+    lab.env.update(s3.env, AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None)
+    inputs = {"ref": {"type": "File", "secondaryFiles": [".fai", ".alt?"]}}
+    reader = tool('cat "$1" "$1.fai"', "$(inputs.ref.path)", inputs=inputs)
+    run = start(lab, reader, inputs={"ref": file(f"s3://{bucket}/r.fa")})
+    assert said(run) == "one index"
+    assert "r.fa.alt is denied, so it is taken to be absent" in run.stderr
+    log = failure(start(lab, reader, inputs={"ref": file(f"s3://{bucket}/bare.fa")}))
+    assert "Missing required secondary file 'bare.fa.fai'" in log
+
+
 @pytest.mark.parametrize("runtime", ["docker", "host"])
 @pytest.mark.parametrize("writable", [False, True])
 def test_mapped_inputs_in_the_initial_working_folder(lab, docker, runtime, writable):

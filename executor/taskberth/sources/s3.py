@@ -133,7 +133,7 @@ def _explained(bucket: str, key: str) -> Iterator[None]:
     except ClientError as error:
         if _status(error) in _REFUSED:
             remedy = "Check its name and your AWS credentials"
-            raise _failure(bucket, key, "access is denied", remedy) from None
+            raise _failure(bucket, key, "access is denied", remedy, _status(error) == 403) from None
         cause = _CHANGED if _status(error) == 412 else str(error)
         raise _failure(bucket, key, cause) from None
     except S3DownloadFailedError:
@@ -142,7 +142,9 @@ def _explained(bucket: str, key: str) -> Iterator[None]:
         raise _failure(bucket, key, str(error)) from None
 
 
-def _failure(bucket: str, key: str, cause: str, remedy: str = "Try again") -> SourceError:
+def _failure(
+    bucket: str, key: str, cause: str, remedy: str = "Try again", is_denied: bool = False
+) -> SourceError:
     uri = f"s3://{bucket}/{key}"
     message = f"cannot fetch {uri}: {cause.rstrip('.')}. {remedy}, or map it in the settings"
-    return SourceError(message, mapping_lines(uri))
+    return SourceError(message, mapping_lines(uri), is_denied=is_denied)
