@@ -31,7 +31,7 @@ def test_durations(text, seconds):
     assert parse_seconds(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "-1", "1e9", "inf", "5 minutes", "GiB", "9" * 400])
+@pytest.mark.parametrize("text", ["", "-1", "1e9", "inf", "5 minutes", "1 5m", "GiB", "9" * 400])
 @pytest.mark.parametrize("parse", [parse_bytes, parse_seconds])
 def test_what_is_neither(parse, text):
     with pytest.raises(ValueError, match="write it like"):

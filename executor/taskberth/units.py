@@ -35,7 +35,7 @@ def whole_mib(size_bytes: int) -> int:
 
 def parse_seconds(text: str) -> float:
     """`30s`, `5m`, `2h15m`, `7d` or a plain count of seconds."""
-    compact = "".join(text.lower().split())
+    compact = re.sub(r"\s*([dhms])\s*", r"\1", " ".join(text.lower().split()))
     if re.fullmatch(_NUMBER, compact):
         return float(compact)
     if not re.fullmatch(rf"(?:{_NUMBER}[dhms]){{1,4}}", compact):
