@@ -140,7 +140,7 @@ def test_resume_reruns_only_the_task_whose_tag_moved(nf, lab, docker):
         assert said(nf.run("--no-cache")) == ["one", "steady"]
         old = docker.client.images.get(tag).id
         docker.import_image(tag, files={"/release": "two\n"})
-        docker.client.images.remove(old)
+        docker.client.images.remove(old, force=True)  # Docker may still be removing a container
         resumed = nf.run("--no-cache", "--nextflow=-resume")
     finally:
         docker.client.images.remove(tag, force=True)
