@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from contextlib import AbstractContextManager
+from typing import ClassVar
 
 import msgspec
 
@@ -13,6 +14,8 @@ from taskberth.runtimes.supervisor import Exited, OutOfMemory
 
 
 class Retries(msgspec.Struct, frozen=True, kw_only=True):
+    USUAL_INTERRUPTIONS: ClassVar[int] = 2  # as often as HealthOmics retries its own faults
+
     interruptions: int = 0
     out_of_memory: int = 0
     memory_growth: float = 2.0

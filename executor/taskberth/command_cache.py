@@ -17,9 +17,10 @@ from taskberth.cache.files import Unusable, signature, write_all
 from taskberth.cache.key import Identity, Input
 from taskberth.cache.manifest import Outputs
 from taskberth.cache.trees import walk
-from taskberth.command import Command, is_within
+from taskberth.command import Command
 from taskberth.errors import UsageError
 from taskberth.executor import Call
+from taskberth.paths import is_within
 
 _BETWEEN_NAMES = re.compile(r"""[\s=,;<>|&()'"]+""")  # in --config=a.yml, or a script for sh -c
 

@@ -1,6 +1,7 @@
 """One CWL job, translated into the executor's steps."""
 
 import contextlib
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
@@ -9,6 +10,7 @@ from cwltool.errors import UnsupportedRequirement
 from cwltool.job import JobBase
 
 from taskberth.plugin_api import (
+    MIB,
     Call,
     Exited,
     Launch,
@@ -208,6 +210,8 @@ class CwlCall:
         lines = [str(outcome)]
         if isinstance(outcome, OutOfMemory):
             lines[0] += ". Raise its memory, or add the hint OutOfMemoryRetry"
+        elif (disk := shutil.disk_usage(job.outdir)).total and disk.free < MIB:
+            lines[0] += f", and the disk of {job.outdir} is full. Free some space"
         if tail := attempt.end_of_stderr():
             lines += [f"The end of {job.stderr}:", *(f"  {line}" for line in tail)]
         outputs: Document = {}

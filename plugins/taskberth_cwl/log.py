@@ -9,6 +9,11 @@ logger = logging.getLogger("cwltool")
 
 # Its loader takes s3: for a namespace that was not declared, and cannot look for such a default.
 _ABOUT_A_SCHEME = re.compile(r"URI prefix '(\w+)' of '\1://|Warning: Unsupported scheme")
+# It takes an extension's class for a broken link, in a step of a packed document.
+_ABOUT_OUR_HINT = re.compile(
+    rf"\S+ Warning: checking item Warning: Field 'class' contains undefined reference to "
+    rf"'{re.escape(names.FALLBACK)}'"
+)
 
 # By how cwltool's message ends.
 _COMPLETIONS = {
@@ -31,4 +36,5 @@ def _corrected(record: logging.LogRecord) -> bool:
             record.msg, record.args = text + rest, ()
     # cwltool wraps its lines.
     text = " ".join(text.split())
-    return not (f"Unknown hint {names.OUT_OF_MEMORY_RETRY}" in text or _ABOUT_A_SCHEME.search(text))
+    is_ours = f"Unknown hint {names.OUT_OF_MEMORY_RETRY}" in text or _ABOUT_OUR_HINT.fullmatch(text)
+    return not (is_ours or _ABOUT_A_SCHEME.search(text))

@@ -24,7 +24,7 @@ _SHM_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?([kmg]?)b?", re.IGNORECASE)
 _SHM_UNITS = {"": 1, "k": 1024, "m": MIB, "g": 1024 * MIB}
 
 # As in HealthOmics.
-_INTERRUPTIONS_RETRIED, _OUT_OF_MEMORY_RETRIES = 2, 3
+_OUT_OF_MEMORY_RETRIES = 3
 _DEFAULT_GROWTH, _LEAST_GROWTH = 2.0, 1.5
 
 
@@ -195,7 +195,7 @@ class ResourceReader:
             place = self._at(on_oom, "memoryRetryMultiplier")
             self._add("11", place, f"memoryRetryMultiplier is {growth:g}", "Use more than 1")
         return Retries(
-            interruptions=_INTERRUPTIONS_RETRIED if on_5xx else 0,
+            interruptions=Retries.USUAL_INTERRUPTIONS if on_5xx else 0,
             out_of_memory=_OUT_OF_MEMORY_RETRIES if on_oom else 0,
             memory_growth=max(_LEAST_GROWTH, growth or _DEFAULT_GROWTH),
             success_codes=tuple(self._tool.tool.get("successCodes", ())),

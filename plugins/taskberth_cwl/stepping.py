@@ -8,12 +8,9 @@ from typing import Any, NamedTuple
 
 from cwltool.context import RuntimeContext
 from cwltool.errors import UnsupportedRequirement
+from cwltool.process import shortname
 
-from taskberth.plugin_api import (
-    Cancelled,
-    Run,
-    TaskQueue,
-)
+from taskberth.plugin_api import Cancelled, Run, TaskQueue
 from taskberth_cwl.calls import CwlCall, JobFailed, Names, NoContainer
 from taskberth_cwl.documents import Document
 from taskberth_cwl.reachable import name_of
@@ -128,8 +125,8 @@ class Stepper:
         status = "permanentFail"
         try:
             outputs, status = ended.result.result(), "success"
-        except Cancelled:
-            pass
+        except Cancelled:  # with its outputs absent, cwltool would log an error for each
+            outputs = dict.fromkeys(shortname(each["id"]) for each in pending.tool.tool["outputs"])
         except Exception as error:  # any: a tool's bad cwl.output.json raises the parser's own
             if isinstance(error, NoContainer) or (
                 pending.context.toplevel and isinstance(error, UnsupportedRequirement)

@@ -5,6 +5,7 @@ evaluated afresh.
 """
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from taskberth.plugin_api import (
+    MIB,
     Call,
     Cancelled,
     Capture,
@@ -26,6 +28,7 @@ from taskberth.plugin_api import (
     OutOfMemory,
     Place,
     Profile,
+    Retries,
     RulesBroken,
     Run,
     Task,
@@ -45,8 +48,6 @@ from taskberth_nextflow.stored_outputs import (
     encode_outputs,
     finish_restoring,
 )
-
-_INTERRUPTIONS_RETRIED = 2  # as HealthOmics retries its own faults
 
 
 class Pipeline(NamedTuple):
@@ -179,10 +180,12 @@ class NextflowCall:
         self._identity = identify(task, self._pipeline.opened, options, project_files)
         if self._identity == looked_for:
             return False
-        links = call.lookup(self._identity, task.folder, lambda stored: decode_links(task, stored))
-        if links is not None:
-            finish_restoring(task, links)
-        return links is not None
+        hit = call.lookup(
+            self._identity, task.folder, lambda stored: (stored, decode_links(task, stored))
+        )
+        if hit:
+            finish_restoring(task, *hit)
+        return bool(hit)
 
     def _launch(
         self, call: Call, options: DockerOptions, project_files: list[str], scratch: str
@@ -210,13 +213,17 @@ class NextflowCall:
         task, name = self._submitted, task_name(self._submitted.process)
         if isinstance(outcome, Interrupted):
             self._interruptions += 1
-            again = task.retries_interruptions and self._interruptions <= _INTERRUPTIONS_RETRIED
+            again = (
+                task.retries_interruptions and self._interruptions <= Retries.USUAL_INTERRUPTIONS
+            )
             return Failed(task.id, f"{task.name} {outcome}", "always" if again else "as declared")
         if isinstance(outcome, OutOfMemory):
             remedy = "Raise its memory, or use errorStrategy 'retry', which doubles it"
             self._run.warn(f"{name} ran out of memory. {remedy}")
             return Ended(task.id, outcome.code)
         assert isinstance(outcome, Exited)
+        if outcome.code and (disk := shutil.disk_usage(task.folder)).total and disk.free < MIB:
+            self._run.warn(f"the disk of {self._pipeline.opened.work_dir} is full. Free some space")
         if outcome.code and task.image and staging.met_read_only_file(task):
             self._run.warn(
                 f"{name} may have tried to change an input, and those are read-only. To give it "

@@ -15,7 +15,6 @@ from taskberth.plugin_api import (
     Settings,
     SourceError,
     Uris,
-    UsageError,
     errors_in,
     filled,
     is_uri,
@@ -34,16 +33,12 @@ def pipeline_name(script: str) -> str:
 def read_given(arguments: Namespace, settings: Settings) -> tuple[dict[str, Any], list[str]]:
     """The values for a params file, and the names that are given in any way."""
     script = arguments.workflow
-    inputs = Inputs(script, arguments.input_file, pipeline_name(script), settings)
+    name, words = pipeline_name(script), arguments.inputs
+    inputs = Inputs(script, arguments.input_file, name, settings, assignments=words)
     if errors_in(inputs.findings):
         raise RulesBroken(inputs.findings)
     inputs.add_defaults(None)
-    names = list(inputs.values)
-    for assignment in arguments.inputs:
-        if not (found := re.match(r"(\w[\w-]*)[\w.-]*=", assignment)):
-            raise UsageError(f"{assignment} is not NAME=VALUE; a file of parameters goes after -i")
-        names.append(found[1])
-    return inputs.values, names
+    return inputs.values, [*inputs.values, *(re.split("[.=]", word)[0] for word in words)]
 
 
 def find_gaps(

@@ -4,6 +4,7 @@ An output that is a link is stored as one: by the input that it leads into, or "
 folder, and the way from there.
 """
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -56,7 +57,11 @@ def decode_links(task: Submit, stored: Outputs) -> Links:
     return links
 
 
-def finish_restoring(task: Submit, links: Links) -> None:
+def finish_restoring(task: Submit, stored: Outputs, links: Links) -> None:
+    # A strict umask has shut out the next task, if its image has a user: that gets only our group.
+    for name, mode in (*stored.folders.items(), *((file.name, file.mode) for file in stored.files)):
+        with contextlib.suppress(OSError):  # a file system with no modes
+            os.chmod(path := f"{task.folder}/{name}", os.stat(path).st_mode | mode & 0o050)
     for name, (source, way) in links.items():
         os.makedirs(parent := os.path.dirname(path := f"{task.folder}/{name}"), exist_ok=True)
         target = os.path.normpath(f"{task.files[source] if source else task.folder}/{way}")

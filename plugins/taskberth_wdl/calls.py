@@ -22,6 +22,7 @@ from taskberth.plugin_api import (
     Mount,
     Outcome,
     OutOfMemory,
+    Retries,
     Shape,
     Task,
     TaskberthError,
@@ -36,8 +37,6 @@ from taskberth_wdl.wdl_run import open_runs
 
 if TYPE_CHECKING:
     from taskberth_wdl.container import TaskberthContainer
-
-_INTERRUPTIONS_RETRIED = 2  # unless the task sets `preemptible`; as in HealthOmics
 
 
 class WdlCall:
@@ -61,7 +60,7 @@ class WdlCall:
             self._look_up()
             if self._hit is not None:
                 return False
-            container.runtime_values.setdefault("preemptible", _INTERRUPTIONS_RETRIED)
+            container.runtime_values.setdefault("preemptible", Retries.USUAL_INTERRUPTIONS)
             self._stage_inputs()
             self._show_grant(self._call.reserve().shape)
             attempts()

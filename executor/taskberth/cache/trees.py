@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from taskberth.cache.digests import Digests
 from taskberth.cache.files import Digest, Unusable, digest_of, signature
+from taskberth.paths import is_within
 
 
 class Node(NamedTuple):
@@ -42,8 +43,7 @@ def walk(top: str) -> Iterator[Node]:
 
 
 def leads_outside(link: str, top: str) -> bool:
-    top = os.path.realpath(top)
-    return os.path.commonpath([top, os.path.realpath(link)]) != top
+    return not is_within(os.path.realpath(link), os.path.realpath(top))
 
 
 class Contents(NamedTuple):

@@ -41,7 +41,7 @@ class Inputs:
         The engine reads the `assignments` too, as their values depend on its types.
         """
         for word in assignments:
-            if "=" not in word:
+            if word.find("=") < 1:
                 raise UsageError(f"{word} is not NAME=VALUE; a file of inputs goes after -i")
         self._settings, self._prefix = settings, f"{workflow}."
         self._entry, self._uris = Path(entry), Uris(settings)
