@@ -203,7 +203,7 @@ class WdlCall:
         container, cfg = self._container, self._cfg
         here, inside = container.host_dir, container.container_dir
         self._stage_inputs()  # those that the command's own write_* calls have added
-        with open(f"{here}/command", "w", errors="surrogateescape") as script:
+        with open(f"{here}/command", "w", encoding="utf-8", errors="surrogateescape") as script:
             os.fchmod(script.fileno(), 0o644)
             script.write(command)
         mounts = [

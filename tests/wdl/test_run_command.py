@@ -27,6 +27,12 @@ def test_standard_output_is_miniwdls_json_and_nothing_else(lab):
     assert "1 task ran (1 on cpu)" in result.stderr
 
 
+def test_a_command_is_written_in_utf8_whatever_the_locale(lab):
+    lab.write("i.json", json.dumps({"who": "Zoë"}))
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert outputs(start(lab, "job.wdl", "-i", "i.json", env=ascii_only)) == {"said": ["Zoë 1"]}
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
