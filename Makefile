@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 WITH_DOCKER := $(BIN)/python -m tests.rig.docker --
 
-.PHONY: help install demo test test-gpu lint bench conformance nextflow-suite clean
+.PHONY: help install demo test test-gpu lint bench conformance nextflow-suite wdl-spec release-check clean
 
 help:
 	@echo "make install    set up $(VENV); the other targets do so when they need it"
@@ -15,6 +15,8 @@ help:
 	@echo "make bench      run the benchmarks (BENCH='...' goes to them)"
 	@echo "make conformance SUITE=DIR   run the CWL v1.2 conformance suite that is checked out in DIR"
 	@echo "make nextflow-suite SUITE=DIR   run the pipelines in DIR, the tests folder of Nextflow's source"
+	@echo "make wdl-spec SUITE=DIR   run the examples of the WDL specification that is checked out in DIR"
+	@echo "make release-check   install a wheel and the last commit afresh with PYTHON, and run the example"
 	@echo "make clean      remove $(VENV), build output and tools' caches"
 
 install: $(INSTALLED)
@@ -57,6 +59,14 @@ conformance: $(INSTALLED)
 nextflow-suite: $(INSTALLED)
 	$(if $(SUITE),,$(error name the tests folder of nextflow-io/nextflow with SUITE=DIR))
 	$(WITH_DOCKER) $(BIN)/python -m tests.nextflow.upstream "$(SUITE)"
+
+# On the machine's own Docker, like the CWL suite.
+wdl-spec: $(INSTALLED)
+	$(if $(SUITE),,$(error name a checkout of openwdl/wdl with SUITE=DIR))
+	$(BIN)/python -m tests.wdl.specification "$(SUITE)" $(SPEC)
+
+release-check: $(INSTALLED)
+	$(BIN)/python -m tests.release.check "$(PYTHON)"
 
 clean:
 	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
