@@ -55,7 +55,7 @@ def run_workflow(arguments: Namespace, settings: Settings) -> int:
         raise UsageError(f"cannot use {where}: {error.strerror}. Choose another --dir") from None
     finally:
         if run_dir:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, UnicodeError):  # it writes in the locale's encoding
                 WDL.copy_source(document, os.path.join(run_dir, "wdl"))
     result = {"dir": run_dir, "outputs": WDL.values_to_json(outputs, namespace=target.name)}
     print(json.dumps(result, indent=2, sort_keys=True))

@@ -36,8 +36,10 @@ class Example(NamedTuple):
         return json.loads(self.sections.get(heading, "").strip() or "{}")
 
     @property
-    def needs_the_web(self):
-        return 'import "http' in self.source or "://" in self.sections.get("Example input", "")
+    def needs_web_or_gpu(self):
+        """Without a card, miniwdl runs a task that asks for one, and taskberth refuses."""
+        inputs, config = (self.sections.get(name, "") for name in ("Example input", "Test config"))
+        return 'import "http' in self.source or "://" in inputs or '"gpu"' in config
 
     def is_met_by(self, result):
         config = self.part("Test config")
@@ -150,8 +152,8 @@ def main():
         suite = Suite(options, Path(scratch))
         if not (chosen := suite.examples[options.first - 1 : options.last]):
             sys.exit(f"no example is chosen; they are numbered 1 to {len(suite.examples)}")
-        print(f"not run, as they need the web: {sum(each.needs_the_web for each in chosen)}")
-        chosen = [example for example in chosen if not example.needs_the_web]
+        print("not run, for want of the web or a GPU:", sum(e.needs_web_or_gpu for e in chosen))
+        chosen = [example for example in chosen if not example.needs_web_or_gpu]
         command = "taskberth", "run", f"--cache={scratch}/cache", "--cache-behavior=always"
         ours = {label: suite.results(label, chosen, *command) for label in ("cold", "warm")}
         stock = suite.results("miniwdl", chosen, "miniwdl", "run")

@@ -146,7 +146,7 @@ MISSES = {
     "default": (edit("k = 3", "k = 5"), "input `k`: 3 → 5"),
     "struct member": (
         edit("depth: 1", "depth: 2"),
-        'input `sample`: {"id": "s", "depth": 1} → {"id": "s", "depth": 2}',
+        "input `sample`: depth 1 → 2",
     ),
     "struct type": (
         edit("    Int depth", "    Int depth\n    Int? lane"),

@@ -28,9 +28,9 @@ def test_standard_output_is_miniwdls_json_and_nothing_else(lab):
 
 
 def test_a_command_is_written_in_utf8_whatever_the_locale(lab):
-    lab.write("i.json", json.dumps({"who": "Zoë"}))
+    lab.write("job.wdl", task("echo Zoë | wc -c"))
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    assert outputs(start(lab, "job.wdl", "-i", "i.json", env=ascii_only)) == {"said": ["Zoë 1"]}
+    assert outputs(start(lab, "job.wdl", env=ascii_only)) == {"said": ["5"]}
 
 
 @pytest.mark.parametrize(
