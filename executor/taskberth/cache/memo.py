@@ -74,7 +74,9 @@ class DigestMemo:
             self._tried = True
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                database = sqlite3.connect(self._path, _LOCK_WAIT_SECONDS, check_same_thread=False)
+                database = sqlite3.connect(
+                    self._path, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
+                )
                 database.execute(
                     "CREATE TABLE IF NOT EXISTS digests (file TEXT UNIQUE, digest TEXT)"
                 )
