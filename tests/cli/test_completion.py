@@ -29,12 +29,14 @@ def offered(lab, line):
         ("run --cache-behavior ", "always on-failure"),
         ("exec --gpu nvidia-h1", "nvidia-h100"),
         ("cache list --cache def", "default"),
-        ("run ", ""),  # so the shell offers files
+        ("run ", "flow.wdl"),
+        ("run flow.wdl --priority ", ""),
         ("report --config absent.toml ", ""),
     ],
 )
 def test_bash_completes_commands_options_and_values(lab, gpus, line, words):
     gpus.install("H100")
+    lab.write("flow.wdl", "")
     assert offered(lab, line) == words.split()
 
 

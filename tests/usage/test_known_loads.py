@@ -7,18 +7,13 @@ import pytest
 from taskberth.units import MIB
 from tests.wdl.running import IMAGE, events
 
-ON = {"host": [], "docker": ["--image", IMAGE]}
-
 
 def usage_of(lab):
     (finished,) = events(lab, "finished")
     return finished["usage"]
 
 
-@pytest.mark.parametrize("runtime", ON)
-def test_cpu_and_memory_are_within_a_tenth_and_cached_files_are_not_need(lab, request, runtime):
-    if runtime == "docker":
-        lab.docker = request.getfixturevalue("docker")
+def test_cpu_and_memory_are_within_a_tenth_and_cached_files_are_not_need(lab, runtime):
     # dd holds its block while the pipe is full, and the loop burns until it has had two seconds.
     script = """
         dd if=/dev/zero of=cached bs=1M count=150 2>/dev/null
@@ -28,7 +23,7 @@ def test_cpu_and_memory_are_within_a_tenth_and_cached_files_are_not_need(lab, re
         bash -c 'until read -a s </proc/$$/stat; (( s[13] + s[14] >= 200 )); do :; done'
         cat /proc/$$/stat /proc/$holder/stat
     """
-    said = lab.run("taskberth", "exec", *ON[runtime], "--", "bash", "-c", script).stdout
+    said = lab.run("taskberth", "exec", "--image", IMAGE, "--", "bash", "-c", script).stdout
     ticks = sum(int(field) for line in said.splitlines() for field in line.split()[13:17])
     usage = usage_of(lab)
     assert ticks >= 200

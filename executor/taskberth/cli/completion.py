@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from argcomplete import shell_integration
+from argcomplete.completers import FilesCompleter
 from argcomplete.finders import CompletionFinder
 
 from taskberth.cli.main import COMMANDS, command_module
 from taskberth.errors import TaskberthError
 
 _RUNS_OFFERED = 50
+_PATHS = ("FILE", "DIR", "PATH", "WORKFLOW", "COMMAND")  # as the help names such values
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -42,7 +44,8 @@ def answer() -> None:
 
 
 def _values(prefix: str, action: Action, parsed_args: Namespace, **others: Any) -> list[str]:
-    """With none, the shell offers files."""
+    if action.dest == "dir" or action.metavar in _PATHS:
+        return list(FilesCompleter()(prefix))
     with contextlib.suppress(TaskberthError, OSError):
         if values := _VALUES.get(action.dest):
             return list(values(parsed_args))

@@ -1,6 +1,7 @@
 """How long your runs held cards in a period, by run, by workflow and by card."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -8,10 +9,13 @@ import msgspec
 
 from taskberth.errors import UsageError
 from taskberth.reports.history import History
+from taskberth.reports.listing import read_brief
 from taskberth.reports.reading import read_history
 from taskberth.runs.record import list_records
 
 _HOLDS_A_CARD = b'"cards":{"'
+# Grants of cards, their usage, and whatever may end them: a third of a record's lines.
+_BEARS_ON_CARDS = re.compile(rb'"(?:cards":\{"|event":"(?:finished|callfailed|ended))')
 
 
 class Share(msgspec.Struct):
@@ -41,9 +45,9 @@ def gpu_hours(state_folder: Path, seconds: float) -> GpuHours:
     unread = []
     for path in list_records(state_folder):
         try:
-            # A run with a card writes each minute, and most runs hold none: neither needs a replay.
-            if os.stat(path).st_mtime >= since - 3600 and _HOLDS_A_CARD in path.read_bytes():
-                _add(read_history(path), since, *groups)
+            is_recent = os.stat(path).st_mtime >= since or read_brief(path).state == "running"
+            if is_recent and _HOLDS_A_CARD in path.read_bytes():
+                _add(read_history(path, _BEARS_ON_CARDS.search), since, *groups)
         except FileNotFoundError:
             continue  # pruned meanwhile
         except (OSError, UsageError) as error:

@@ -1,5 +1,6 @@
 """Replays a record into a history. Any line may be missing, as after a kill or damage."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from taskberth.errors import UsageError
@@ -12,12 +13,13 @@ from taskberth.runs.record import read_timed_events
 from taskberth.runs.usage import LARGEST
 
 
-def read_history(path: Path) -> History:
+def read_history(path: Path, wanted: Callable[[bytes], object] | None = None) -> History:
+    """`wanted` picks the lines to read."""
     brief = read_brief(path)
     history = History(brief=brief, began=brief.started or 0, ended=0)
     replays: dict[str, _Replay] = {}
     try:
-        for at, event in read_timed_events(path):
+        for at, event in read_timed_events(path, wanted):
             history.began, history.ended = history.began or at, max(history.ended, at)
             if (name := getattr(event, "call", None)) is not None:
                 if name not in replays:
@@ -33,9 +35,8 @@ def read_history(path: Path) -> History:
         ) from None
     if not history.began:
         raise UsageError(f"{path} holds no run's record; see `taskberth runs list`")
-    if brief.state == "running":
-        history.ended = max(history.ended, history.began + (brief.seconds or 0))
-    history.ended = max(history.ended, history.began)
+    is_open = brief.calls is None  # which only its end tells
+    history.ended = max(history.ended, history.began + (brief.seconds or 0) * is_open)
     history.calls = [replay.close(history) for replay in replays.values()]
     history.calls.sort(key=lambda call: call.ready)
     return history

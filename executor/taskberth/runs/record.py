@@ -6,10 +6,11 @@ killed one.
 
 import contextlib
 import fcntl
+import functools
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Union
 
@@ -114,10 +115,16 @@ def _header(path: Path) -> Header:
         return parse_header(file.readline())
 
 
+@functools.cache
+def _decoders() -> tuple[Callable[[bytes], _Stamp], Callable[[bytes], Event]]:
+    """Making them takes longer than reading a short record."""
+    any_event = Union[*Event.__subclasses__()]  # type: ignore[valid-type]
+    return msgspec.json.Decoder(_Stamp).decode, msgspec.json.Decoder(any_event).decode
+
+
 def parse_events(lines: Iterable[bytes]) -> Iterator[tuple[float, Event]]:
     """Passes over lines cut short by a kill, and events that a later release added."""
-    event = msgspec.json.Decoder(Union[*Event.__subclasses__()]).decode
-    stamp = msgspec.json.Decoder(_Stamp).decode
+    stamp, event = _decoders()
     for line in lines:
         try:
             yield stamp(line).time, event(line)
@@ -125,11 +132,14 @@ def parse_events(lines: Iterable[bytes]) -> Iterator[tuple[float, Event]]:
             continue
 
 
-def read_timed_events(path: Path) -> Iterator[tuple[float, Event]]:
+def read_timed_events(
+    path: Path, wanted: Callable[[bytes], object] | None = None
+) -> Iterator[tuple[float, Event]]:
+    """Only those on lines that are `wanted`, which spares the decoding of the rest."""
     if (version := _header(path).version) > RECORD_VERSION:
         raise UsageError(f"{path} has record version {version}; upgrade taskberth to read it")
     with open(path, "rb") as file:
-        yield from parse_events(file)
+        yield from parse_events(filter(wanted, file))
 
 
 def read_events(path: Path) -> Iterator[Event]:

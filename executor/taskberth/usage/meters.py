@@ -29,9 +29,27 @@ def open_meter(footprint: Callable[[], Footprint | None]) -> Meter | None:
     """None if the command cannot say yet where it is."""
     if not (found := footprint()):
         return None
-    if found.container_id:
-        return CgroupMeter(found.pids, found.container_id)
-    return ProcessMeter(footprint)
+    if not found.container_id:
+        return ProcessMeter(footprint)
+    meter = CgroupMeter(found.pids, found.container_id)
+    return meter if meter.is_found else ProcessMeter(_family(found.pids, found.container_id))
+
+
+def _family(pids: Sequence[int], container_id: str) -> Callable[[], Footprint | None]:
+    """The processes of a container that has no cgroup, as under a rootless engine on version 1."""
+    import psutil
+
+    def living() -> Footprint | None:
+        with contextlib.suppress(psutil.Error):
+            return Footprint([first.pid, *(each.pid for each in first.children(recursive=True))])
+        return None
+
+    with contextlib.suppress(psutil.Error, IndexError):
+        first = psutil.Process(pids[0])
+        # The engine's monitor names the container, which a stranger with that pid here would not.
+        if (parent := first.parent()) and container_id in parent.cmdline():
+            return living
+    return lambda: None
 
 
 class ProcessMeter:
@@ -71,6 +89,10 @@ class CgroupMeter:
             _, controllers, group = line.split(":", 2)
             if folder := _folder(root / "sys/fs/cgroup" / controllers, group, container_id):
                 self._folders |= dict.fromkeys(controllers.split(","), folder)
+
+    @property
+    def is_found(self) -> bool:
+        return bool(self._folders)
 
     def pids(self) -> Sequence[int]:
         folder = self._folders.get("memory") or self._folders.get("")
