@@ -180,7 +180,7 @@ def _landing(call: str, entry: Step | Skipped) -> Landing:
         return Landing(call, entry.profile.label, False, f"skipped, as {entry.reason}")
     parts = [show_size(entry.cpus, entry.memory_mib)]
     if entry.offers:
-        cards = ", ".join(card.label for offer in entry.offers for card in offer.cards)
+        cards = ", ".join({card.label: 0 for offer in entry.offers for card in offer.cards})
         parts.insert(0, cards + (" standing in" if entry.offers[0].stand_in else ""))
     if entry.wait_seconds is not None:
         parts.append(f"waits {show_seconds(entry.wait_seconds)}")

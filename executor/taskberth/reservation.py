@@ -72,8 +72,8 @@ class Reservation(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @contextlib.contextmanager
-def one_call_run(name: str, settings: Settings | None, listener: Listener | None) -> Iterator[Run]:
-    run = Run(name, settings or Settings.load(), listener or BriefProgress(), many_calls=False)
+def one_call_run(name: str, settings: Settings, listener: Listener | None) -> Iterator[Run]:
+    run = Run(name, settings, listener or BriefProgress(), many_calls=False)
     try:
         yield run
     except BaseException:
@@ -91,6 +91,8 @@ def reserve(
     Raises NoProfileAvailable if the waits run out. Nothing is enforced: use only what you got.
     """
     name = os.path.basename(sys.argv[0]) or "python"
+    # The work is this process's own, so it cannot be sent to another machine.
+    settings = msgspec.structs.replace(settings or Settings.load(), scheduler="local")
     with one_call_run(name, settings, listener) as run:
         task = Task(name=name, call=name, profiles=request.profiles(run.machine), image=None)
         with Call(run, task) as call:

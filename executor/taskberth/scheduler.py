@@ -8,6 +8,7 @@ from taskberth.capacity.ledger import Ledger
 from taskberth.capacity.location import PARENT_LEDGER, PARENT_MEMORY_LIMIT, within_parent_grant
 from taskberth.capacity.plan import Plan
 from taskberth.capacity.tickets import Grant
+from taskberth.machine.cluster import Cluster
 from taskberth.machine.machine import Machine
 from taskberth.runs import events
 from taskberth.runtimes.base import Allotment, Image, Launch, Owner, Process, Runtime
@@ -45,12 +46,18 @@ class Scheduler(Protocol):
 
 def open_machine(settings: Settings) -> Machine:
     """Where tasks would run, with the settings that hold there."""
+    if settings.scheduler == "slurm":
+        return Cluster(settings)
     return Machine(within_parent_grant(settings))
 
 
 def open_scheduler(
     run: str, name: str, machine: Machine, emit: Callable[[events.Event], None]
 ) -> Scheduler:
+    if isinstance(machine, Cluster):
+        from taskberth.slurm.scheduler import SlurmScheduler
+
+        return SlurmScheduler(run, machine, emit)
     return LocalScheduler(run, name, machine, emit)
 
 

@@ -79,12 +79,16 @@ class _CardUse(msgspec.Struct):
 class _Books:
     def __init__(self, entries: Iterable[Entry], stopped: Container[str] = ()) -> None:
         self.runs: dict[str, _Use] = {}
+        self.budgets: dict[str, _Use] = {}  # by run, what counts against its own cores and memory
         self.all = _Use()
         self.stuck = _Use()  # held by stopped runs, which may never give it back
         self.on_card: dict[CardUuid, _CardUse] = {}
         self.at_gpu_cap: set[str] = set()  # runs with a request that waits for room under max_gpus
+        allocations: dict[str, _Use] = {}
         for entry in entries:
-            self.runs[entry.run] = _Use()
+            self.runs[entry.run] = self.budgets[entry.run] = _Use()
+            if job := entry.limits.allocation:
+                self.budgets[entry.run] = allocations.setdefault(job, _Use())
             for holding in entry.holdings:
                 self.book(entry, holding)
                 if entry.run in stopped:
@@ -93,6 +97,8 @@ class _Books:
     def book(self, entry: Entry, holding: Holding) -> None:
         self.all.add(holding)
         self.runs[entry.run].add(holding)
+        if entry.limits.allocation:
+            self.budgets[entry.run].add(holding)
         for card in holding.cards:
             use = self.on_card.setdefault(card, _CardUse())
             use.shared_mib += holding.share_mib or math.inf
@@ -124,7 +130,7 @@ class _Books:
         return [card for card in free if card in held] + unheld[:room]
 
     def size_shortage(self, entry: Entry, want: Want) -> Shortage | None:
-        limits, own = entry.limits, self.runs[entry.run]
+        limits, own = entry.limits, self.budgets[entry.run]
         spare_mib = self.all.spare_mib(limits.machine_memory_mib, want)
         if min(spare_mib, own.spare_mib(limits.memory_mib, want)) < 0:
             return "memory"
@@ -138,7 +144,7 @@ class _Books:
         One that its run's own limits hold back claims against that run alone. One that needs what
         an outsider or a stopped run holds claims nothing, as that may never be freed.
         """
-        limits, own = entry.limits, self.runs[entry.run]
+        limits, own = entry.limits, self.budgets[entry.run]
         if shortage == "cards":
             self._claim_cards(entry, want)
         elif shortage == "cores":

@@ -7,6 +7,7 @@ import msgspec
 
 from taskberth.errors import GpuFault
 from taskberth.machine.cards import Card
+from taskberth.machine.cluster import Cluster
 from taskberth.machine.machine import Machine
 from taskberth.profiles.accelerators import ACCELERATORS, ANY_GPU, members
 from taskberth.profiles.profile import Profile, show_size
@@ -94,7 +95,11 @@ def make_plan(profiles: Sequence[Profile], machine: Machine, share_mib: int | No
     """Raises GpuFault where a broken card, rather than an absent one, rules a profile out."""
     entries: list[Step | Skipped] = []
     for profile in profiles:
-        if profile.gpu_type:
+        if (most := machine.limits.gpus) is not None and profile.gpu_count > most:
+            entry: Step | Skipped = Skipped(profile, f"max_gpus is {most}")
+        elif isinstance(machine, Cluster):
+            entry = _cluster_step(profile, machine)
+        elif profile.gpu_type:
             entry = _gpu_step(profile, profiles, machine, share_mib)
         else:
             entry = _cpu_step(profile, Plan(tuple(entries)).steps, machine)
@@ -123,8 +128,6 @@ def _gpu_step(
     profile: Profile, profiles: Sequence[Profile], machine: Machine, share_mib: int | None
 ) -> Step | Skipped:
     limits = machine.limits
-    if limits.gpus is not None and profile.gpu_count > limits.gpus:
-        return Skipped(profile, f"max_gpus is {limits.gpus}")
     able = [card for card in machine.cards if _meets_needs(card, profile, machine)]
     cards = [
         card
@@ -149,15 +152,48 @@ def _gpu_step(
             reason += f"; their types are {', '.join(sorted(served))}"
         lacking = len(machine.cards) - len(able)
         return Skipped(profile, f"{reason}; it needs {profile.card_needs}" if lacking else reason)
-    waits = [wait for wait in (profile.wait_seconds, machine.settings.max_wait) if wait is not None]
     return Step(
         profile=profile,
         offers=offers,
         cpus=min(profile.cpus, limits.cpus),
         memory_mib=min(profile.memory_mib, limits.memory_mib),
         gpu_share_mib=share_mib,
-        wait_seconds=min(waits, default=None),
+        wait_seconds=_wait_seconds(profile, machine),
     )
+
+
+def _wait_seconds(profile: Profile, machine: Machine) -> float | None:
+    waits = profile.wait_seconds, machine.settings.max_wait
+    return min((wait for wait in waits if wait is not None), default=None)
+
+
+def _cluster_step(profile: Profile, cluster: Cluster) -> Step | Skipped:
+    """A job runs on one node, so it gets the most that any node with its cards can give."""
+    count, wanted = profile.gpu_count, members(profile.gpu_type or "")
+    kinds = [
+        kind
+        for name in wanted
+        for kind in (cluster.gpu_kinds if count else [cluster.cpu_kind])
+        if not count or name in (ANY_GPU, kind.own_type)
+    ]
+    sizes = {
+        kind: max(
+            (min(node.memory_mib, profile.memory_mib), min(node.cpus, profile.cpus))
+            for node in nodes
+        )
+        for kind in kinds
+        if (nodes := [node for node in kind.nodes if node.gpus >= count])
+    }
+    if not sizes:
+        return Skipped(profile, cluster.why_not(kinds))
+    memory_mib, cpus = best = max(sizes.values())
+    if not count:
+        return Step(profile=profile, cpus=cpus, memory_mib=memory_mib)
+    offers = tuple(
+        Offer(kind.gpu_type, (kind,) * count) for kind, size in sizes.items() if size == best
+    )
+    wait = _wait_seconds(profile, cluster)
+    return Step(profile=profile, offers=offers, cpus=cpus, memory_mib=memory_mib, wait_seconds=wait)
 
 
 def _meets_needs(card: Card, profile: Profile, machine: Machine) -> bool:

@@ -23,6 +23,7 @@ class Grant(msgspec.Struct, frozen=True):
     holding: Holding
     nested_name: str  # of its private ledger; unguessable, so that no other user makes it first
     planned_cards: tuple[Card, ...] = ()  # where a plan cannot know the cards, what stood for them
+    place: str | None = None  # if it is not this machine
 
     @property
     def shape(self) -> Shape:

@@ -9,7 +9,8 @@ from taskberth.settings import RUNTIMES, Settings
 
 # By setting: the value's name in the help (None for a switch), and the help.
 _FLAGS = {
-    "runtime": ("NAME", f"{' or '.join(RUNTIMES)} (default: docker)"),
+    "runtime": ("NAME", f"{', '.join(RUNTIMES)} (default: the first engine that answers)"),
+    "scheduler": ("NAME", "local, for this machine, or slurm (default: local)"),
     "max_wait": ("TIME", "cap each GPU profile's wait, as in 0s, 30s or 5m"),
     "priority": ("N", "larger goes first among this machine's runs (default: 0)"),
     "max_gpus": ("N", "hold at most this many cards at once"),
@@ -20,7 +21,7 @@ _FLAGS = {
     "recheck": (None, "run cache hits again, and report those whose outputs differ"),
     "environment": ("FILE", "on the host, the file that stands for the tools in cache keys"),
 }
-PLACEMENT = ("max_wait", "max_gpus", "gpu_memory")
+PLACEMENT = ("scheduler", "max_wait", "max_gpus", "gpu_memory")
 RUNNING = tuple(_FLAGS)
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 import psutil
 
+from taskberth.machine.allocation import slurm_allocation
 from taskberth.settings import Settings
 from taskberth.units import MIB, MIB_PER_GIB
 
@@ -28,9 +29,22 @@ class Limits(msgspec.Struct, frozen=True):
     cpus: Amount
     memory_mib: Amount
     gpus: Amount | None = None
+    allocation: str | None = None  # the runs of one Slurm job have its cores and memory together
 
 
 def find_limits(settings: Settings) -> Limits:
+    limits = _outside_slurm(settings)
+    if not (allocation := slurm_allocation()):
+        return limits
+    return msgspec.structs.replace(
+        limits,
+        cpus=min(limits.cpus, allocation.cpus or _MOST),
+        memory_mib=min(limits.memory_mib, allocation.memory_mib or _MOST),
+        allocation=allocation.job,
+    )
+
+
+def _outside_slurm(settings: Settings) -> Limits:
     cgroup_cpus, cgroup_bytes = cgroup_limits()
     total_bytes = psutil.virtual_memory().total
     chosen_mib = min(settings.max_memory or 0, _MOST)

@@ -4,6 +4,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from taskberth.machine.allocation import slurm_allocation
 from taskberth.machine.cards import Card, CardUuid, Serving, visible
 from taskberth.machine.limits import Limits, find_limits
 from taskberth.settings import Settings
@@ -19,7 +20,9 @@ class Machine:
         self.settings = settings
         self.serving = Serving(settings.serves, settings.stand_ins)
         self.visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
-        self._gpus_off = self.visible_devices is not None and self.visible_devices in ("", "-1")
+        # Slurm names the cards that it gave, and need not hide the others.
+        self._none_allocated = self.visible_devices is None and bool(slurm_allocation())
+        self._gpus_off = self._none_allocated or self.visible_devices in ("", "-1")
 
     @cached_property
     def limits(self) -> Limits:
@@ -40,6 +43,8 @@ class Machine:
 
     @property
     def why_no_cards(self) -> str:
+        if self._none_allocated:
+            return "this Slurm job was given no GPU"
         hidden = self.visible_devices is not None
         return "CUDA_VISIBLE_DEVICES leaves no GPU" if hidden else "this machine has no GPU"
 

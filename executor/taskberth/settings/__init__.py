@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from taskberth.errors import UsageError
+from taskberth.settings.slurm import SlurmSettings, read_slurm_table
 from taskberth.settings.tasks import TaskSettings, read_task_table
 from taskberth.settings.values import (
     PARSERS,
@@ -31,6 +32,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """Memory is in MiB and time in seconds. docs/settings.md describes each field."""
 
     runtime: str | None = None
+    scheduler: str = "local"
     max_wait: float | None = None
     priority: int = 0
     max_gpus: int | None = None
@@ -62,6 +64,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     s3_endpoint: str | None = None
     placeholders: dict[str, str] = {}
     inputs: dict[str, Any] = {}
+    slurm: SlurmSettings = SlurmSettings()
 
     @classmethod
     def load(cls, config: str | None = None, **flags: object) -> "Settings":
@@ -78,7 +81,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
                 values[key] = parse_setting(key, value, "--" + key.replace("_", "-"), Path())
         if flags.get("cache") and not flags.get("no_cache"):
             values["no_cache"] = False
-        return cls(**values)
+        return cls(slurm=SlurmSettings(**values.pop("slurm", {})), **values)
 
     @property
     def state_folder(self) -> Path:
@@ -86,7 +89,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def local_types(self) -> list[str]:
-        return [name for types in self.serves.values() for name in types]
+        return [*(name for types in self.serves.values() for name in types), *self.slurm.types]
 
     def for_task(self, task: str) -> TaskSettings:
         """Each key comes from the first table that matches the name and has that key."""
@@ -170,6 +173,8 @@ def _read_entry(path: Path, key: str, value: object) -> Any:
                 if "://" not in prefix:
                     raise UsageError(f'{source}: {prefix} is not a URI like "s3://bucket/folder/"')
             return {prefix: path_from(path.parent, folder) for prefix, folder in folders.items()}
+        case "slurm":
+            return read_slurm_table(value, path)
         case "inputs":
             return msgspec.to_builtins(convert(value, dict[str, Any], source))  # dates become text
     return parse_setting(key, value, f"{path}: {key}", path.parent)

@@ -11,6 +11,7 @@ from taskberth.errors import UsageError, did_you_mean
 from taskberth.units import parse_mib, parse_seconds
 
 RUNTIMES = ("docker", "podman", "apptainer", "host")
+SCHEDULERS = ("local", "slurm")
 
 CacheBehavior = Literal["on-failure", "always"]
 
@@ -25,10 +26,13 @@ def parse_behavior(text: str) -> CacheBehavior:
     raise ValueError(f"{text!r} is not a cache behavior; use on-failure or always")
 
 
-def _runtime(text: str) -> str:
-    if text.lower() not in RUNTIMES:
-        raise ValueError(f"{text!r} is not a runtime; use one of {', '.join(RUNTIMES)}")
-    return text.lower()
+def _one_of(kind: str, names: tuple[str, ...]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in names:
+            raise ValueError(f"{text!r} is not a {kind}; use one of {', '.join(names)}")
+        return text.lower()
+
+    return parse
 
 
 def whole_number(low: int, high: int = 1_000_000) -> Callable[[str], int]:
@@ -64,9 +68,10 @@ def _endpoint(text: str) -> str:
     return text
 
 
-TABLES = ("serves", "tasks", "images", "uris", "placeholders", "inputs")
+TABLES = ("serves", "tasks", "images", "uris", "placeholders", "inputs", "slurm")
 PARSERS: dict[str, Callable[[str], object]] = {
-    "runtime": _runtime,
+    "runtime": _one_of("runtime", RUNTIMES),
+    "scheduler": _one_of("scheduler", SCHEDULERS),
     "max_wait": parse_seconds,
     "priority": whole_number(-1_000_000),
     "max_gpus": whole_number(0),

@@ -1,0 +1,66 @@
+"""Runs Slurm's commands."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+
+from taskberth.errors import TaskberthError
+
+_ANSWER_SECONDS = 120
+
+# These filter or reshape what the commands do, or describe the job that we ourselves run in.
+_DROPPED = ("SLURM_", "SLURMD_", "SINFO_", "SQUEUE_", "SCANCEL_", "SBATCH_", "CUDA_VISIBLE_DEVICES")
+_KEPT = (
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"),
+    *("SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION", "SBATCH_WCKEY"),
+)
+
+
+class SlurmError(TaskberthError):
+    """A command of Slurm's failed."""
+
+    @property
+    def may_pass(self) -> bool:
+        """The controller is busy or away, or the user has too many jobs just now."""
+        signs = (
+            "timed out",
+            "unable to contact",
+            "temporarily",
+            "zero bytes",
+            "rate limit",
+            "submitjob",
+        )
+        return any(sign in str(self).lower() for sign in signs)
+
+
+def client_environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k in _KEPT or not k.startswith(_DROPPED)}
+
+
+def ask_slurm(*argv: str, script: str = "", keep_open: Sequence[int] = ()) -> str:
+    """What the command prints."""
+    try:
+        done = subprocess.run(
+            argv,
+            input=os.fsencode(script),
+            capture_output=True,
+            env=client_environment(),
+            timeout=_ANSWER_SECONDS,
+            pass_fds=keep_open,
+            cwd="/",
+            start_new_session=True,  # Ctrl-C must not end the command that cancels the jobs
+        )
+    except subprocess.TimeoutExpired:
+        raise SlurmError(
+            f"{argv[0]} timed out. Check the controller with `scontrol ping`"
+        ) from None
+    except OSError as error:
+        raise SlurmError(
+            f"cannot run {argv[0]}: {error.strerror}. Put Slurm's commands on PATH, or use "
+            "--scheduler local"
+        ) from None
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").splitlines()
+        said = "; ".join(dict.fromkeys(line.rpartition("error: ")[2] for line in lines if line))
+        raise SlurmError(f"{argv[0]} failed: {said or f'exit code {done.returncode}'}")
+    return done.stdout.decode(errors="replace")

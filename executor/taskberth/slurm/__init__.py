@@ -1,0 +1,1 @@
+"""Slurm in place of the ledger. scheduler.py tells how the parts fit."""
