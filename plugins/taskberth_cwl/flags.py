@@ -17,8 +17,6 @@ _FAILED, _INTERRUPTED = 1, 130
 # By where argparse puts them. Ignoring one would give the user less than they asked for.
 _REFUSED = {
     "provenance": "--provenance",
-    "singularity": "--singularity",
-    "podman": "--podman",
     "user_space_docker_cmd": "--udocker and --user-space-docker-cmd",
     "mpi_config_file": "--mpi-config-file",
     "beta_dependency_resolvers_configuration": "--beta-dependency-resolvers-configuration",
@@ -44,6 +42,7 @@ def run_as_flags_say() -> int:
     try:
         options = Options(_settings(flags), PlainProgress(_log), most_jobs=flags.parallel_max)
         flags.cachedir = ""  # cwltool's own cache serves stale results
+        flags.singularity = False  # its jobs for Docker describe mounts for any runtime
         return invoke_cwltool(flags, TaskberthExecutor(options))
     except TaskberthError as error:
         print(f"taskberth-cwl: {printable(str(error))}", file=sys.stderr)
@@ -69,9 +68,10 @@ def _check_flags(parser: ArgumentParser, flags: Namespace) -> None:
 
 
 def _settings(flags: Namespace) -> Settings:
+    chosen = {"runtime": "podman" if flags.podman else "apptainer" if flags.singularity else None}
     if flags.cachedir:
-        return Settings.load(cache=os.path.abspath(flags.cachedir), cache_behavior="always")
-    return Settings.load()
+        chosen |= {"cache": os.path.abspath(flags.cachedir), "cache_behavior": "always"}
+    return Settings.load(None, **chosen)
 
 
 def _log(line: str, is_warning: bool) -> None:

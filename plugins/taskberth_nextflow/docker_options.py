@@ -1,4 +1,7 @@
-"""`docker.runOptions` and `containerOptions`, both flags of `docker run`, as launch options."""
+"""`runOptions` and `containerOptions` as launch options.
+
+They are flags of Docker, Podman or Apptainer. Any of those is read on any runtime.
+"""
 
 import argparse
 import functools
@@ -15,10 +18,15 @@ import msgspec
 from taskberth.plugin_api import MIB, Mount, UsageError, parse_bytes
 
 _CARD_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+_CDI_CARD = "nvidia.com/gpu="
 _PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
 # What the reservation decides, what every task has anyway, and what has no bearing on a task.
-_NEEDLESS_SWITCHES = ("--rm", "--init", "-i", "--interactive", "-t", "--tty")
-_NEEDLESS = ("--gpus", "--runtime", "--ipc", "--name", "--label", "-l")
+_NEEDLESS_SWITCHES = (
+    *("--rm", "--init", "-i", "--interactive", "-t", "--tty"),
+    *("--nv", "--nvccli", "--cleanenv", "--no-home", "--writable-tmpfs", "--no-eval"),
+    *("--compat", "--contain", "--containall", "-C"),
+)
+_NEEDLESS = ("--gpus", "--runtime", "--ipc", "--name", "--label", "-l", "--no-mount")
 _IGNORED = ("--ulimit", "--memory", "-m", "--memory-swap", "--cpus", "--cpu-shares")
 
 
@@ -43,9 +51,11 @@ class DockerOptions(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def gpus_asked_for(options: str) -> int | None:
-    """By a process's own `--gpus`. `all` means one, as the other cards may be in use."""
+    """By a process's own flags. `all` means one, as the other cards may be in use."""
     found = re.search(r"(?:^|\s)--gpus[=\s]+['\"]*(?:count=)?(\d*)", options)
-    return int(found[1][:9] or 1) if found else None
+    if found:
+        return int(found[1][:9] or 1)
+    return options.count(_CDI_CARD) or (1 if "--nv" in options.split() else None)
 
 
 def passed_on(items: Iterable[str]) -> dict[str, str]:
@@ -72,12 +82,25 @@ def _read(text: str, folder: str) -> DockerOptions:
         raise _refusal(f"--platform {flags.platform}", "Pull the image for it, and remove the flag")
     if flags.entrypoint:
         raise _refusal(f"--entrypoint {flags.entrypoint}", "Remove it, or make it empty")
+    for device in flags.device:
+        if not device.startswith(_CDI_CARD):
+            raise _refusal(f"--device {device}", "Remove it; a task gets only its profile's cards")
+    for option in flags.security_opt:
+        if option not in ("label=disable", "label:disable"):  # which every task has
+            raise _refusal(f"--security-opt {option}", "Remove it")
+    if flags.userns not in (None, "keep-id"):
+        raise _refusal(f"--userns {flags.userns}", "Remove it, or use keep-id")
+    binds = [bind for text in flags.bind for bind in text.split(",")]
     listed = [line for path in flags.env_file for line in _variables_in(path)]
     return DockerOptions(
-        env=passed_on([*listed, *flags.env]),
-        mounts=(*map(_volume, flags.volume), *map(_mount, flags.mount)),
+        env=passed_on([*listed, *filter(None, flags.env)]),
+        mounts=(
+            *map(_volume, flags.volume),
+            *map(_mount, flags.mount),
+            *map(_apptainer_bind, binds),
+        ),
         shm_mib=flags.shm_size,
-        user=flags.user,
+        user=flags.user or (str(os.geteuid()) if flags.userns else None),
         network=None if flags.network in ("default", "bridge") else flags.network,
         privileged=flags.privileged,
         read_only=flags.read_only,
@@ -116,8 +139,11 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> _Parser:
     parser = _Parser(add_help=False, allow_abbrev=False)
-    for names in (("--env", "-e"), ("--env-file",), ("--volume", "-v"), ("--mount",)):
-        parser.add_argument(*names, action="append", default=[])
+    # To Apptainer, -e and --userns are switches.
+    parser.add_argument("--env", "-e", action="append", nargs="?", default=[])
+    parser.add_argument("--userns", nargs="?")
+    for flag in ("--env-file", "--volume -v", "--mount", "--bind -B", "--device", "--security-opt"):
+        parser.add_argument(*flag.split(), action="append", default=[])
     for names in (("--user", "-u"), ("--network", "--net"), ("--platform",), ("--entrypoint",)):
         parser.add_argument(*names)
     parser.add_argument("--shm-size", type=_size_in_mib)
@@ -149,6 +175,11 @@ def _volume(text: str) -> Mount:
     source, _, rest = text.partition(":")
     target, _, modes = rest.partition(":")
     return _bind(f"--volume {text}", source, target, "ro" not in modes.split(","))
+
+
+def _apptainer_bind(text: str) -> Mount:
+    source, target, modes = [*text.split(":"), "", ""][:3]
+    return _bind(f"--bind {text}", source, target or source, modes != "ro")
 
 
 def _mount(text: str) -> Mount:

@@ -9,16 +9,19 @@ import shutil
 import subprocess
 from contextlib import ExitStack, suppress
 from functools import partial
+from uuid import uuid4
 
 from taskberth.runtimes.apptainer.program import Program
 from taskberth.runtimes.apptainer.store import Store
 from taskberth.settings import Settings
 from tests.rig.daemon import Daemon
-from tests.rig.missing import RigUnavailable
+from tests.rig.missing import RigUnavailable, missing
+from tests.rig.registry import ADDRESS
 from tests.rig.sandbox import USER, sandbox
-from tests.rig.user import as_user
+from tests.rig.user import REPOSITORY, as_user
 from tests.rig.waiting import wait_until
 
+_NEWER_DOCKERD = REPOSITORY / "build/newer-docker/usr/sbin/dockerd"  # .ci/run puts it there
 # Root may lack the capability to raise these to Podman's defaults, and there may be no systemd.
 _CONTAINERS_CONF = """
 [containers]
@@ -28,6 +31,7 @@ runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
 """
+_REGISTRIES_CONF = f'[[registry]]\nlocation = "{ADDRESS}"\ninsecure = true\n'
 _STORAGE_CONF = """
 [storage]
 driver = "overlay"
@@ -78,6 +82,19 @@ class _Engine:
             self._added[image] = found.id
         return image
 
+    def publish(self, reference, files, login):
+        """Push a variant of the tests' image to a registry in the sandbox, and keep no copy."""
+        if not shutil.which("skopeo"):
+            missing("pushing an image from a sandbox needs skopeo")
+        found = self._docker.client.images.get(
+            self._docker.import_image(f"lab/published:{uuid4().hex}", files=files)
+        )
+        (archive := self.home / "image.tar").write_bytes(b"".join(found.save()))
+        found.remove(force=True)
+        options = "--dest-tls-verify=false", f"--dest-creds={login}"
+        self.run("skopeo", "copy", *options, f"docker-archive:{archive}", f"docker://{reference}")
+        return reference
+
     def describe(self, cards):
         """Write a CDI specification, in which each card only sets a variable that names it."""
         devices = [
@@ -113,6 +130,7 @@ class Podman(_Engine):
     def _set_up(self):
         (self.home / "containers.conf").write_text(_CONTAINERS_CONF)
         (self.home / "storage.conf").write_text(_STORAGE_CONF.format(home=self.home))
+        self.sandbox.path("/etc/containers/registries.conf").write_text(_REGISTRIES_CONF)
         self._stack.callback(self.reset)
         return {
             "CONTAINERS_CONF": f"{self.home}/containers.conf",
@@ -153,10 +171,13 @@ class RootlessDocker(_Engine):
 
     def _set_up(self):
         self.daemon = Daemon(f"unix://{self.home}/run/docker.sock")
-        (self.home / "daemon.json").write_text("{}")
+        dockerd = _NEWER_DOCKERD if _NEWER_DOCKERD.exists() else "dockerd"
+        self.has_cdi = int(self.run(dockerd, "--version").split()[2].partition(".")[0]) >= 25
+        cdi = {"features": {"cdi": True}, "cdi-spec-dirs": ["/run/cdi"]}
+        (self.home / "daemon.json").write_text(json.dumps(cdi if self.has_cdi else {}))
         kit = ["rootlesskit", "--net=slirp4netns", "--copy-up=/etc", "--copy-up=/run"]
         kit += ["--propagation=rslave", "--port-driver=builtin", f"--state-dir={self.home}/kit"]
-        command = [*kit, "dockerd", "--rootless", f"--config-file={self.home}/daemon.json"]
+        command = [*kit, dockerd, "--rootless", f"--config-file={self.home}/daemon.json"]
         with (log := self.home / "log").open("w") as file:
             invocation = self._invocation(command, XDG_RUNTIME_DIR=f"{self.home}/run")
             process = subprocess.Popen(**invocation, stdout=file, stderr=file, process_group=0)
@@ -169,6 +190,11 @@ class RootlessDocker(_Engine):
 
     def _load(self, image, archive):
         self.daemon.client.images.load(archive.read_bytes())
+
+    def describe(self, cards):
+        if not self.has_cdi:
+            missing("Docker reads CDI specifications from version 25")
+        super().describe(cards)
 
     def containers(self):
         return [found["Id"] for found in self.daemon.client.api.containers(all=True)]

@@ -1,4 +1,4 @@
-"""An image registry that wants a password, on a private daemon's own loopback."""
+"""An image registry that wants a password, on the loopback of a private daemon or a sandbox."""
 
 import base64
 import json
@@ -24,11 +24,14 @@ class Registry:
             "auth": {"htpasswd": {"realm": "lab", "path": str(lab.write("htpasswd", _HTPASSWD))}},
         }
         path = lab.write("registry.yml", json.dumps(config))
-        self.process = lab.start(*lab.docker.in_namespace("docker-registry", "serve", path))
+        serve = "docker-registry", "serve", path
+        self.process = lab.start(*(serve if lab.engine else lab.docker.in_namespace(*serve)))
         self.process.wait_for_stderr("listening on")
 
     def publish(self, name, files):
         """Return the reference of a new image, which the daemon then no longer has."""
+        if self._lab.engine:
+            return self._lab.engine.publish(f"{ADDRESS}/{name}", files, f"{USER}:{PASSWORD}")
         daemon = self._lab.docker
         reference = daemon.import_image(f"{ADDRESS}/{name}", files=files)
         login = {"username": USER, "password": PASSWORD}

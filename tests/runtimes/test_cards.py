@@ -30,13 +30,19 @@ def cards_in(shown):
     return set(re.findall(r"GPU-[\w-]+", shown))
 
 
+@on("host", *IN_CONTAINERS, "rootless docker")
 def test_a_task_gets_its_own_cards(lab, runtime):
     first, _, second = runtime.install_cards("L4", "T4", "L4")
     two = 'acceleratorType: "nvidia-l4" acceleratorCount: 2'
     shown = printed(lab, task(SHOW, two, cuda_image(runtime)))
     assert cards_in(shown) == {first.uuid, second.uuid}
-    way = {"docker": "NVIDIA_VISIBLE_DEVICES", "podman": "CDI_CARD_."}
-    assert re.search(f"{way.get(runtime.kind, 'CUDA_VISIBLE_DEVICES')}=GPU-", shown)
+    if runtime.kind in ("host", "apptainer"):
+        assert "CUDA_VISIBLE_DEVICES=GPU-" in shown
+    elif runtime.name == "docker":  # the only one of them that is given no CDI specification
+        assert "NVIDIA_VISIBLE_DEVICES=GPU-" in shown
+    else:
+        assert shown.count("CDI_CARD_") == 2
+        assert "NVIDIA_VISIBLE_DEVICES=void" in shown
 
 
 def test_docker_is_asked_for_two_cards_in_one_request(lab, docker, gpus):

@@ -20,9 +20,12 @@ def test_variables_arguments_streams_and_the_exit_code(lab, runtime):
     assert result.returncode == 42
 
 
-def test_a_commands_own_signal_is_in_its_exit_code(lab, runtime):
-    command = ["taskberth", "exec", "--image", TINY, "sh", "-c", "kill -USR1 $$"]
-    assert lab.run(*command, check=False).returncode == 138
+def test_exit_codes_are_as_a_shell_gives_them(lab, runtime):
+    def code(*command):
+        return lab.run("taskberth", "exec", "--image", TINY, *command, check=False).returncode
+
+    assert code("sh", "-c", "kill -USR1 $$") == 138
+    assert code("no-such-program") == (255 if runtime.kind == "apptainer" else 127)
 
 
 @on(*IN_CONTAINERS)

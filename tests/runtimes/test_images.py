@@ -1,9 +1,11 @@
 """Finding, pulling and pinning images."""
 
+import json
 import signal
 from uuid import uuid4
 
 from tests.rig.registry import ADDRESS, Registry
+from tests.runtimes.runtimes import on
 from tests.runtimes.tasks import (
     PAUSE,
     failure,
@@ -72,3 +74,48 @@ def test_with_no_daemon_nothing_runs_on_the_host(lab):
     assert "no Docker daemon answers" in said
     assert "--runtime host" in said
     assert not (lab.work / "ran").exists()
+
+
+FETCH = """
+import sys, threading
+import msgspec
+from taskberth.errors import LaunchError
+from taskberth.runtimes.base import Image, Owner
+from taskberth.runtimes.choice import open_runtime
+from taskberth.settings import Settings
+
+settings = Settings.load()
+owner, quiet = Owner("run", "", None), lambda event: None
+runtime = open_runtime(settings.runtime, settings, owner, False, quiet, threading.Event())
+try:
+    if sys.argv[1] == "resolve":
+        print(msgspec.json.encode(runtime.resolve(sys.argv[2])).decode())
+    else:
+        runtime.fetch(msgspec.json.decode(sys.argv[2], type=Image))
+except LaunchError as error:
+    print(error)
+finally:
+    runtime.close(True)
+"""
+
+
+def ask(lab, *words):
+    return lab.run("python", "-c", FETCH, *words).stdout
+
+
+@on("podman")
+def test_another_machine_fetches_the_same_bytes_though_the_tag_has_moved(lab, runtime):
+    registry = Registry(lab)
+    reference = registry.publish("tools:1", {"/note": "old"})
+    assert "podman login" in ask(lab, "resolve", reference)
+    registry.log_in()
+    image = ask(lab, "resolve", reference)
+    digest = json.loads(image)["digest"]
+    registry.publish("tools:1", {"/note": "new"})
+    lab.engine.run("podman", "rmi", digest)
+    assert ask(lab, "fetch", image) == ""
+    assert lab.run("taskberth", "exec", "--image", digest, "cat", "/note").stdout == "old"
+    registry.process.close()
+    assert ask(lab, "fetch", image) == ""
+    lab.engine.run("podman", "rmi", digest)
+    assert "Push it to a registry" in ask(lab, "fetch", image)

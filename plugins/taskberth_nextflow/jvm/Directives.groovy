@@ -26,7 +26,8 @@ class Directives {
             file: ScriptMeta.get(process.ownerScript).scriptPath.toString(),
             request: known(process, written, foresees) { request(it) },
             image: known(process, config.get('container'), foresees) {
-                images.normalizeImageName(it.getContainer() ? it.getContainer().toString() : null)
+                def name = it.getContainer() ? it.getContainer().toString() : null
+                name ? Containers.image(name, images.normalizeImageName(name)) : null
             },
             has_inputs: config.inputs.any { it.class.simpleName != 'DefaultInParam' },
             may_be_skipped: config.get('when') != null || config.get('storeDir') != null ||

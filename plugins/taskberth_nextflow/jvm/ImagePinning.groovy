@@ -25,8 +25,8 @@ class ImagePinning implements ContainerResolver {
         if (!(info?.target && executor instanceof TaskberthExecutor && executor.usesContainers)) {
             return info
         }
-        def key = info.hashKey + MARK + executor.digestOf(info.target)
-        new ContainerInfo(info.source, info.target, key)
+        def target = Containers.image(name, info.target)
+        new ContainerInfo(info.source, target, info.hashKey + MARK + executor.digestOf(target))
     }
 
     boolean isContainerReady(String key) {

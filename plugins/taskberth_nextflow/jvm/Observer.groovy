@@ -20,6 +20,7 @@ class ObserverFactory implements TraceObserverFactory {
             work_dir: session.workDir.toUriString(),
             engine: nextflow.NextflowMeta.instance.version.toString(),
             params: Directives.plain(session.config.params ?: [:]),
+            runtime: Containers.adopt(session),
         ])
         RemotePaths.schemes = opened.schemes
         def redirection = new Redirection(opened)

@@ -7,7 +7,6 @@ import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -37,7 +36,6 @@ class ApptainerRuntime:
     ) -> None:
         self._program, self._store, self._host = Program(), Store(settings), HostRuntime(owner)
         self._emit, self._cancelled = emit, cancelled
-        self._remover = ThreadPoolExecutor(1, thread_name_prefix="remove")
 
     def resolve(self, reference: str) -> Image:
         return self._store.resolve(reference, self._program, self._emit, self._cancelled)
@@ -67,7 +65,7 @@ class ApptainerRuntime:
                 scratch = tempfile.mkdtemp(prefix=".apptainer-", dir=parent)
             except OSError as error:
                 raise LaunchError(f"cannot make the task's /tmp: {error}") from None
-            cleanup.callback(self._remover.submit, _remove, scratch)
+            cleanup.callback(_remove, scratch)
             if launch.capture:
                 cleanup.callback(take_back, launch.capture.folder)
             words = command.arguments(launch, image, allotment, variables.pop("HOME"), scratch)
@@ -86,7 +84,6 @@ class ApptainerRuntime:
             return Container(process, cleanup.pop_all())
 
     def close(self, thorough: bool) -> bool:
-        self._remover.shutdown()
         return True
 
 

@@ -101,6 +101,7 @@ class Container:
                     self._holder.dismiss()
                 return end
             code = self._output.exit_code(end.code) if printed_code is None else printed_code
+            code = self._engine.exit_code(code, self._output.first or self._wrapper_said)
             if code and not end.oom_killed and self._holder and not self._holder.is_alive:
                 return _NETWORK_LOST
             if code and (files := self._launch.stream_files):

@@ -77,6 +77,13 @@ class Engine(abc.ABC):
         """Whether a restart may have stopped a container that started then."""
         return False
 
+    def exit_code(self, code: int, first_output: bytes) -> int:
+        """As a shell would give it."""
+        return code
+
+    def _revive(self) -> None:  # noqa: B027
+        """Start it again, if that is this run's to do."""
+
     def close(self) -> None:  # noqa: B027
         """Containers go on running."""
 
@@ -132,6 +139,7 @@ class Engine(abc.ABC):
         deadline = time.monotonic() + RESTART_SECONDS
         while not give_up() and time.monotonic() < deadline:
             time.sleep(0.25)
+            self._revive()
             with contextlib.suppress(*ENGINE_ERRORS), self.api() as api:
                 return bool(api.ping())
         return False

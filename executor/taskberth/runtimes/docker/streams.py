@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from taskberth.errors import LaunchError
 
 _CHUNK = 1 << 18
+_FIRST_BYTES = 100  # enough for the init to say that it could not run the command
 _FRAME_HEADER = struct.Struct(">BxxxL")  # the stream's number, and the length of what follows
 STDOUT, STDERR = 1, 2
 # A container's own writes never fail, so one that ignores SIGPIPE, as Python does, would go on.
@@ -49,9 +50,11 @@ class Output:
         self._broken_at: float | None = None
         self._failure: OSError | None = None
         self._killed = False
+        self.first = b""
 
     def copy(self, stream: socket.socket, merged: bool) -> None:
         for number, data in frames(stream, merged):
+            self.first += data[: _FIRST_BYTES - len(self.first)]
             try:
                 _write_all(self._streams[STDERR if number == STDERR else STDOUT], data)
             except OSError as error:

@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from taskberth.runtimes.podman.spec import specification
 
 _DOCKER_API, _OWN_API = "1.41", "v4.0.0"
 _OLDEST = (4, 1)  # the first that reads NVIDIA's CDI specifications
+_NOT_RUN = re.compile(rb"ERROR \(catatonit:\d+\): failed to exec pid1: (No such)?")
 _INIT_FOLDERS = "/usr/libexec/podman:/usr/local/libexec/podman:/usr/lib/podman"
 
 
@@ -87,14 +89,16 @@ class Podman(Engine):
         top = self._request("GET", f"containers/{container}/top?ps_args=ppid,state")
         return [state for parent, state in top["Processes"] or () if parent == "1"]
 
-    def wait_until_back(self, give_up: Callable[[], bool]) -> bool:
-        if not self._service:
-            return super().wait_until_back(give_up)
+    def exit_code(self, code: int, first_output: bytes) -> int:
+        """catatonit exits 1 if it cannot run the command, and some tools count 1 as success."""
+        failure = _NOT_RUN.match(first_output)
+        return (127 if failure[1] else 126) if failure and code == 1 else code
+
+    def _revive(self) -> None:
         with self._reviving, contextlib.suppress(LaunchError):
-            if not self._service.is_running:
+            if self._service and not self._service.is_running:
                 self._service.close()
                 self._service, self._clients = Service(), threading.local()
-        return super().wait_until_back(lambda: False)
 
     @property
     def _address(self) -> str:

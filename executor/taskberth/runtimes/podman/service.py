@@ -60,7 +60,9 @@ class Service:
         return self._shell.poll() is None
 
     def close(self) -> None:
-        self._shell.communicate()
+        assert self._shell.stdin
+        self._shell.stdin.close()
+        self._shell.wait()
 
     def _listens(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
