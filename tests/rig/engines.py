@@ -30,6 +30,8 @@ default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
+[network]
+default_rootless_network_cmd = "slirp4netns"
 """
 _REGISTRIES_CONF = f'[[registry]]\nlocation = "{ADDRESS}"\ninsecure = true\n'
 _STORAGE_CONF = """
@@ -60,6 +62,7 @@ class _Engine:
                 folder.mkdir()
                 os.chown(folder, self.user or 0, self.user or 0)
             (self.programs / self.needs[0]).symlink_to(shutil.which(self.needs[0]))
+            self._cdi_file = self.sandbox.path("/run/cdi/nvidia.json")
             self.env = self._set_up()
             self.add(self._docker.image)
             self._stack = self._stack.pop_all()
@@ -102,14 +105,14 @@ class _Engine:
             for number, card in enumerate(cards)
         ]
         spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
-        self.sandbox.path("/run/cdi/nvidia.json").write_text(json.dumps(spec))
+        self._cdi_file.write_text(json.dumps(spec))
 
     def containers(self):
         """Running or not."""
         return []
 
     def reset(self):
-        self.sandbox.path("/run/cdi/nvidia.json").unlink(missing_ok=True)
+        self._cdi_file.unlink(missing_ok=True)
 
     def run(self, *command):
         done = subprocess.run(**self._invocation(command), capture_output=True, text=True)
@@ -173,7 +176,9 @@ class RootlessDocker(_Engine):
         self.daemon = Daemon(f"unix://{self.home}/run/docker.sock")
         dockerd = _NEWER_DOCKERD if _NEWER_DOCKERD.exists() else "dockerd"
         self.has_cdi = int(self.run(dockerd, "--version").split()[2].partition(".")[0]) >= 25
-        cdi = {"features": {"cdi": True}, "cdi-spec-dirs": ["/run/cdi"]}
+        self._cdi_file = self.home / "cdi/nvidia.json"
+        self._cdi_file.parent.mkdir()
+        cdi = {"features": {"cdi": True}, "cdi-spec-dirs": [f"{self.home}/cdi"]}
         (self.home / "daemon.json").write_text(json.dumps(cdi if self.has_cdi else {}))
         kit = ["rootlesskit", "--net=slirp4netns", "--copy-up=/etc", "--copy-up=/run"]
         kit += ["--propagation=rslave", "--port-driver=builtin", f"--state-dir={self.home}/kit"]

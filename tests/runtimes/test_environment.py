@@ -4,7 +4,7 @@ import json
 
 from tests.rig.images import TINY
 from tests.runtimes.runtimes import IN_CONTAINERS, ROOTFUL, on
-from tests.runtimes.tasks import printed, start, task
+from tests.runtimes.tasks import failure, printed, start, task
 
 
 def test_variables_arguments_streams_and_the_exit_code(lab, runtime):
@@ -74,11 +74,19 @@ def test_awkward_paths(lab, runtime):
 
 @on("host", "docker", "podman", "apptainer")
 def test_thousands_of_inputs(lab, runtime):
-    files = [str(lab.write(f"shards/{n}/part.txt", f"{n}\n")) for n in range(2000)]
+    files = [str(lab.write(f"shards/{n % 10}/part-{n:030}", f"{n}\n")) for n in range(2000)]
     lab.write("inputs.json", json.dumps({"files": files}))
     add_up = "xargs cat < ~{write_lines(files)} | awk '{ sum += $1 } END { print sum }'"
     source = task(add_up, inputs="Array[File] files")
     assert printed(lab, source, "-i", "inputs.json") == str(sum(range(2000)))
+
+
+@on("apptainer")
+def test_more_inputs_than_apptainer_can_mount(lab, runtime):
+    files = [str(lab.write(f"{n:0250}", "")) for n in range(1000)]
+    lab.write("inputs.json", json.dumps({"files": files}))
+    run = start(lab, task("true", inputs="Array[File] files"), "-i", "inputs.json")
+    assert "Pass the folder that holds them" in failure(run)
 
 
 @on(*ROOTFUL)

@@ -10,6 +10,8 @@ from taskberth.runtimes.base import Allotment, Image, Launch, Mount
 from taskberth.runtimes.processes import LEASES
 
 _VARIABLE_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]*")
+# Its description of a container ends at 1 MiB, and gives each mount's target three times.
+_MOST_BYTES, _BYTES_PER_MOUNT = 1_000_000, 55
 
 
 def task_variables(launch: Launch, allotment: Allotment) -> dict[str, str]:
@@ -22,6 +24,8 @@ def task_variables(launch: Launch, allotment: Allotment) -> dict[str, str]:
         "NVIDIA_VISIBLE_DEVICES": cards or "void",
         LEASES: allotment.lease,  # so that the memory of those that leave the group counts
     }
+    # It lists every mount in these, for nested containers, and a variable ends at 128 KiB.
+    variables |= {"APPTAINER_BIND": "", "SINGULARITY_BIND": ""}
     for name in variables:
         if not _VARIABLE_NAME.fullmatch(name):  # it pastes them into a shell script
             raise LaunchError(
@@ -36,6 +40,12 @@ def arguments(
     """`scratch` holds /tmp and /var/tmp, which would else be a few MiB of memory."""
     if ":" in home:
         raise LaunchError(f"Apptainer cannot set HOME to {home}. Choose a path with no colon")
+    size = sum(len(os.fsencode(m.source + m.target * 3)) + _BYTES_PER_MOUNT for m in launch.mounts)
+    if size > _MOST_BYTES:
+        raise LaunchError(
+            f"Apptainer cannot mount {len(launch.mounts)} inputs. Pass the folder that holds them, "
+            "or give the task copies with writable_inputs = true under [tasks] in the settings"
+        )
     words = ["--quiet", "exec", "--containall", "--no-eval", "--no-mount=home,cwd,hostfs"]
     words += [f"--workdir={scratch}", f"--home={home}", f"--pwd={launch.workdir}"]
     words.append("--nv" if allotment.cards else "--no-nv")

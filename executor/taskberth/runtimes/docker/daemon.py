@@ -1,7 +1,6 @@
 """The connection to a Docker daemon."""
 
 import contextlib
-import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -112,14 +111,16 @@ class Docker(Engine):
         """Docker lists them from 28.2. Before that, it only tells where it looks."""
         if found := self._info.get("DiscoveredDevices"):
             return {device["ID"].removeprefix(f"{CDI_KIND}=") for device in found}
+        folders = self._info.get("CDISpecDirs") or ()
+        if self.rootless:  # to which these are links, and it does not follow them
+            folders = [
+                name for name in folders if not name.startswith(("/etc", "/run", "/var/run"))
+            ]
         names: set[str] = set()
-        for folder in self._info.get("CDISpecDirs") or ():
-            for path in glob.glob(f"{glob.escape(folder)}/*"):
-                with contextlib.suppress(OSError, ValueError):
-                    if path.endswith((".json", ".yaml")) and CDI_KIND in (
-                        text := Path(path).read_text()
-                    ):
-                        names.update(re.findall(r"""name"?:\s*["']?((?:GPU|MIG)-[\w-]+)""", text))
+        for path in (path for name in folders for path in Path(name).glob("*.*")):
+            with contextlib.suppress(OSError, ValueError):
+                if path.suffix in (".json", ".yaml") and CDI_KIND in (text := path.read_text()):
+                    names.update(re.findall(r"""name"?:\s*["']?((?:GPU|MIG)-[\w-]+)""", text))
         return names
 
 
