@@ -57,7 +57,8 @@ def _compare(bench, rig, flag, alone, for_cwltool):
 
         def run(*program, env=None):
             work = "--outdir", bench.new_folder(), WORKLOADS / "scatter.cwl", inputs
-            return bench.run(*enter, *program, flag, *work, env=env)
+            # cwltool would ask for --userns=keep-id, which Podman refuses to root.
+            return bench.run(*enter, *program, flag, "--no-match-user", *work, env=env)
 
         def floor():
             began = time.perf_counter()
@@ -78,7 +79,7 @@ def _compare(bench, rig, flag, alone, for_cwltool):
     what, title = f"{_STEPS} short CWL steps, taskberth-cwl {flag}", engine.name.title()
     rows = (
         Row(what, ours, f"cwltool --parallel {flag}", cwltool, least_ratio=2),
-        Row(what, ours, f"{title} alone", least, least_ratio=1 / 1.3),
+        Row(what, ours, f"{title}'s command alone", least, least_ratio=1 / 1.3),
     )
     for row, other in (rows, rows[::-1]):
         if row.missed and not other.missed:
