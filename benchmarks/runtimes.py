@@ -1,15 +1,14 @@
-"""What each runner adds to short CWL steps on Podman and on Apptainer."""
+"""What each runner adds to short CWL steps on Podman and on Apptainer, with no root."""
 
 import json
 import os
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.bench import WORKLOADS, Row, expect, medians
 from taskberth.runtimes.apptainer.program import Program
 from tests.rig.engines import ENGINES
 from tests.rig.missing import RigUnavailable
+from tests.rig.user import as_user
 
 _STEPS = 40
 _ROUNDS = 3  # as cwltool sleeps a second for each step
@@ -19,13 +18,13 @@ def podman(bench):
     def alone(engine):
         return ["podman", "run", "--rm", "--network=none", bench.lab.docker.image, "true"]
 
-    yield from _compare(bench, "podman", "--podman", alone, lambda engine: {})
+    yield from _compare(bench, "rootless podman", "--podman", alone, lambda engine: {})
 
 
 def apptainer(bench):
     def alone(engine):
         sif = engine.sif(bench.lab.docker.image)
-        return ["apptainer", "exec", "--containall", "--userns", sif, "true"]
+        return ["apptainer", "exec", "--containall", sif, "true"]
 
     def for_cwltool(engine):
         """It calls `singularity`, and finds the converted image by a name of its own."""
@@ -33,7 +32,7 @@ def apptainer(bench):
         (engine.home / "lab_tiny:1.sif").symlink_to(engine.sif(bench.lab.docker.image))
         return {"CWL_SINGULARITY_CACHE": engine.home}
 
-    yield from _compare(bench, "apptainer as root", "--singularity", alone, for_cwltool)
+    yield from _compare(bench, "apptainer", "--singularity", alone, for_cwltool)
 
 
 BENCHMARKS = [podman, apptainer]
@@ -50,21 +49,19 @@ def _compare(bench, rig, flag, alone, for_cwltool):
         return
     try:
         engine.serve(lab)
-        enter, peer_env = engine.sandbox.enter(lab.work), for_cwltool(engine)
+        enter = *engine.sandbox.enter(lab.work), *as_user(engine.user)
+        peer_env = for_cwltool(engine)
         if engine.name == "apptainer":
             lab.env["PATH"] = f"{os.path.dirname(sys.executable)}:{Program().env['PATH']}"
-            lab.env["APPTAINER_USERNS"] = "1"  # as for any user who is not root
 
         def run(*program, env=None):
             work = "--outdir", bench.new_folder(), WORKLOADS / "scatter.cwl", inputs
-            # cwltool would ask for --userns=keep-id, which Podman refuses to root.
-            return bench.run(*enter, *program, flag, "--no-match-user", *work, env=env)
+            return bench.run(*enter, *program, flag, *work, env=env)
 
         def floor():
-            began = time.perf_counter()
-            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-                list(pool.map(lambda _: bench.run(*enter, *alone(engine)), range(_STEPS)))
-            return time.perf_counter() - began
+            cores = len(os.sched_getaffinity(0))
+            script = f'seq {_STEPS} | xargs -P {cores} -n 1 "$@"'
+            return bench.run(*enter, "sh", "-c", script, "sh", *alone(engine)).seconds
 
         contenders = {
             "ours": lambda: expect(run("taskberth-cwl"), f"{_STEPS} tasks ran").seconds,
