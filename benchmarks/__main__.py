@@ -33,7 +33,7 @@ def main(prefixes):
             with ExitStack() as stack:
                 root = stack.enter_context(scratch_folder("bench"))
                 lab = stack.enter_context(closing(Lab(root, gpus := Gpus(library, root), daemon)))
-                for row in benchmark(Bench(lab, gpus)):
+                for row in benchmark(Bench(lab, gpus, library)):
                     print(row, flush=True)
                     missed += row.missed
     return 1 if missed else 0

@@ -48,8 +48,8 @@ class Usage:
 
 
 class Bench:
-    def __init__(self, lab, gpus):
-        self.lab, self.gpus = lab, gpus
+    def __init__(self, lab, gpus, nvml_library):
+        self.lab, self.gpus, self.nvml_library = lab, gpus, nvml_library
         self._folders = 0
 
     def new_folder(self):

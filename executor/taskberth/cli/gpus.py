@@ -9,6 +9,7 @@ from taskberth.capacity.status import read_status
 from taskberth.cli import options
 from taskberth.cli.output import print_json, print_table
 from taskberth.errors import LedgerError
+from taskberth.machine.cluster import Cluster, most_gpus
 from taskberth.machine.machine import Machine
 from taskberth.profiles.accelerators import ACCELERATORS
 from taskberth.runs.wording import printable
@@ -26,13 +27,24 @@ class Described(msgspec.Struct, frozen=True, kw_only=True):
     state: str
 
 
+class ClusterType(msgspec.Struct, frozen=True):
+    serves: str
+    gres: str | None
+    partition: str
+    most_per_node: int
+
+
 def configure(parser: ArgumentParser) -> None:
     options.add_json(parser)
-    options.add_settings(parser)
+    options.add_settings(parser, ["scheduler"])
 
 
 def main(arguments: Namespace) -> int:
-    machine = Machine(options.load_settings(arguments))
+    settings = options.load_settings(arguments)
+    if settings.scheduler == "slurm":
+        _show_cluster(Cluster(settings), arguments.json)
+        return 0
+    machine = Machine(settings)
     cards = _describe(machine)
     if arguments.json:
         print_json({"cards": cards, "faults": machine.faults})
@@ -57,6 +69,20 @@ def main(arguments: Namespace) -> int:
     for fault in machine.faults:
         print(f"taskberth: {fault}. Check it with nvidia-smi", file=sys.stderr)
     return 1 if machine.faults else 0
+
+
+def _show_cluster(cluster: Cluster, as_json: bool) -> None:
+    types = [
+        ClusterType(kind.gpu_type or "any", kind.gres, kind.partition, most_gpus([kind]))
+        for kind in cluster.gpu_kinds
+    ]
+    if as_json:
+        print_json({"types": types})
+    elif types:
+        rows = [msgspec.structs.astuple(each) for each in types]
+        print_table(["serves", "gres", "partition", "most on a node"], rows)
+    else:
+        print("No cards: the cluster has no GPU. Tasks will run their CPU profiles.")
 
 
 def _describe(machine: Machine) -> list[Described]:

@@ -26,6 +26,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     machine = Machine(options.load_settings(arguments))
+    if machine.settings.scheduler == "slurm":
+        print("taskberth: this is the local ledger; `squeue --me` lists jobs", file=sys.stderr)
     try:
         labels: dict[str, str] = {card.uuid: card.label for card in machine.cards}
     except GpuFault:
