@@ -1,5 +1,6 @@
 """What the calls of one run share: the scheduler, runtimes, pinned images, cache and record."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -160,11 +161,15 @@ class Run:
         self.stop_calls()
 
     def close(self, state: events.RunState, outputs_stay: bool = True) -> None:
-        """Call once every call has ended.
+        """Call once every call has ended, and while any error that ended the run is handled.
 
         Unless the calls' `outputs_stay`, the next run could not adopt them after a cancel.
         """
         state = "cancelled" if state == "failed" and self._abandoned.is_set() else state
+        if state == "failed" and (error := sys.exception()):
+            while error.__cause__:  # engines wrap an error once for each level of a workflow
+                error = error.__cause__
+            self.emit(events.RunFailed(str(error) or type(error).__name__))
         try:
             tidy = [runtime.close(thorough=state != "succeeded") for runtime in self._runtimes]
             self.scheduler.close(containers_remain=not all(tidy))

@@ -113,6 +113,12 @@ def test_a_call_that_gets_no_image_has_its_cause(lab):
     assert "true: failed: " in runs(lab, "show")
 
 
+def test_a_run_that_fails_outside_any_command_has_its_cause(lab):
+    lab.write("job.wdl", task("true", output='File made = "absent.bam"'))
+    start(lab, "job.wdl", "--runtime", "host").finish(check=False)
+    assert "absent.bam" in runs(lab, "show").partition("cause: ")[2]
+
+
 def test_a_reservation_from_python_holds_its_card_until_it_ends(lab, gpus):
     gpus.install("L4")
     script = "import taskberth as t, time\nwith t.reserve(t.Request(gpus=['any'])): time.sleep(0.3)"

@@ -131,6 +131,7 @@ def _show(arguments: Namespace) -> None:
         f"run {history.brief.run}: {history.brief.name}, {wording.headline(history)}",
         f"calls: {wording.show_calls(sums)}",
         *(f"warning: {text}" for text in history.warnings),
+        *(f"cause: {history.error}".split("\n") if history.error else ()),
     )
     if history.calls:
         _print_calls(history.calls)

@@ -135,6 +135,7 @@ class History(msgspec.Struct, kw_only=True):
     began: float
     ended: float
     max_wait: float | None = None
+    error: str | None = None  # of a run that failed though no call did
     warnings: list[str] = []
     notes: list[str] = []
     calls: list[Call] = []  # in the order in which they became ready

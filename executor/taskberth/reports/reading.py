@@ -27,6 +27,8 @@ def read_history(path: Path, wanted: Callable[[bytes], object] | None = None) ->
                 replays[name].add(at, event)
             elif isinstance(event, events.Started):
                 history.max_wait = event.max_wait
+            elif isinstance(event, events.RunFailed):
+                history.error = event.error
             elif isinstance(event, events.Notice):
                 (history.warnings if event.level == "warning" else history.notes).append(event.text)
     except OSError as error:
@@ -39,6 +41,8 @@ def read_history(path: Path, wanted: Callable[[bytes], object] | None = None) ->
     history.ended = max(history.ended, history.began + (brief.seconds or 0) * is_open)
     history.calls = [replay.close(history) for replay in replays.values()]
     history.calls.sort(key=lambda call: call.ready)
+    if any(call.state == "failed" for call in history.calls):
+        history.error = None
     return history
 
 

@@ -148,6 +148,12 @@ class CallFailed(Event):
     cancelled: bool = False
 
 
+class RunFailed(Event):
+    """The error that ended the run, which need not be any call's."""
+
+    error: str
+
+
 class Ended(Event):
     state: RunState
     seconds: Measure
