@@ -5,7 +5,6 @@ evaluated afresh.
 """
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -13,7 +12,6 @@ from typing import NamedTuple
 import msgspec
 
 from taskberth.plugin_api import (
-    MIB,
     Call,
     Cancelled,
     Capture,
@@ -222,8 +220,6 @@ class NextflowCall:
             self._run.warn(f"{name} ran out of memory. {remedy}")
             return Ended(task.id, outcome.code)
         assert isinstance(outcome, Exited)
-        if outcome.code and (disk := shutil.disk_usage(task.folder)).total and disk.free < MIB:
-            self._run.warn(f"the disk of {self._pipeline.opened.work_dir} is full. Free some space")
         if outcome.code and task.image and staging.met_read_only_file(task):
             self._run.warn(
                 f"{name} may have tried to change an input, and those are read-only. To give it "

@@ -1,9 +1,11 @@
 """Answers Nextflow's requests during a run."""
 
 import os
+import shutil
 from collections.abc import Callable
 
 from taskberth.plugin_api import (
+    MIB,
     Notice,
     PlainProgress,
     RulesBroken,
@@ -82,6 +84,10 @@ class PipelineRun:
         self.queue.close()
         for folder in filter(os.path.isdir, self._pipeline.exports.values()):
             self._run.emit(Notice("note", f"the published files are in {folder}"))
+        # Neither a task nor Nextflow, which maps its database into memory, can say so then.
+        for folder in filter(os.path.isdir, (".", self._pipeline.opened.work_dir)):
+            if (disk := shutil.disk_usage(folder)).total and disk.free < MIB:
+                self._run.warn(f"the disk of {os.path.abspath(folder)} is full. Free some space")
         self._run.close(state)
 
     def _begin(self, begin: messages.Begin) -> Reply:
