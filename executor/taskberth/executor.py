@@ -112,13 +112,14 @@ class Call:
             task=task.name,
             attempt=self._attempt,
             resource_type=shape.resource_type,
-            cards={card.uuid: card.label for card in grant.cards},
+            cards=grant.card_labels,
             cpus=shape.cpus,
             memory_mib=shape.memory_mib,
             waited_seconds=time.monotonic() - ready_at,
             fell_back=grant.step.profile != self._profiles[0],
             profile=self._profiles.index(grant.step.profile),
             gpu_share_mib=shape.gpu_share_mib,
+            job=grant.job and f"Slurm job {grant.job} on {grant.node}",
         )
         self._run.emit(reserved)
         return grant

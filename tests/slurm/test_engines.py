@@ -112,3 +112,4 @@ def test_usage_is_measured_on_the_node(lab, slurm):
     lab.run("taskberth", "exec", "python", "-c", burn)
     (finished,) = events(lab, "finished")
     assert finished["usage"]["cpu_seconds"] == pytest.approx(1, rel=0.2)
+    assert "in Slurm job " in lab.run("taskberth", "runs", "show", "last", "python").stdout

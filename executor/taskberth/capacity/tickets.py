@@ -23,11 +23,18 @@ class Grant(msgspec.Struct, frozen=True):
     holding: Holding
     nested_name: str  # of its private ledger; unguessable, so that no other user makes it first
     planned_cards: tuple[Card, ...] = ()  # where a plan cannot know the cards, what stood for them
-    place: str | None = None  # if it is not this machine
+    job: str | None = None  # Slurm's, which runs on `node`
+    node: str | None = None
 
     @property
     def shape(self) -> Shape:
         return self.step.shape(self.offer, self.cards)
+
+    @property
+    def card_labels(self) -> dict[str, str]:
+        return {
+            card.uuid: " of ".join(filter(None, (card.label, self.node))) for card in self.cards
+        }
 
     @property
     def key_shape(self) -> Shape:

@@ -192,7 +192,8 @@ def _details(call: Call) -> list[str]:
             continue
         cards = "".join(f", {label} {uuid}" for uuid, label in attempt.cards.items())
         ending = attempt.description or attempt.state
-        lines.append(f"  attempt {number} on {attempt.resource_type}{cards}: {ending}")
+        job = f", in {attempt.job}" if attempt.job else ""
+        lines.append(f"  attempt {number} on {attempt.resource_type}{cards}{job}: {ending}")
         if attempt.stdout and attempt.stdout != attempt.stderr:
             lines.append(f"    output: {attempt.stdout}")
         if attempt.stderr:

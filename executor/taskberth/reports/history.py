@@ -47,6 +47,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     memory_mib: int
     gpu_share_mib: int | None = None
     fell_back: bool = False
+    job: str | None = None
     outcome: str | None = None
     description: str | None = None
     exit_code: int | None = None

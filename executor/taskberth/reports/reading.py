@@ -142,6 +142,7 @@ class _Replay:
             memory_mib=event.memory_mib,
             gpu_share_mib=event.gpu_share_mib,
             fell_back=event.fell_back,
+            job=event.job,
         )
         call.attempts.append(attempt)
 

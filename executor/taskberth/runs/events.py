@@ -112,6 +112,7 @@ class Reserved(Event):
     fell_back: bool
     profile: int = 0  # its place among the call's profiles
     gpu_share_mib: Count | None = None
+    job: str | None = None  # as in "Slurm job 12 on node3"
 
 
 class Launched(Event):

@@ -59,7 +59,8 @@ def waiting_for(event: events.Waiting, seconds_left: float | None) -> str:
 
 def landing(event: events.Reserved) -> str:
     cards = f"{', '.join(event.cards.values())}, " if event.cards else ""
-    return f"on {event.resource_type}: {cards}{show_size(event.cpus, event.memory_mib)}"
+    job = f", in {event.job}" if event.job else ""
+    return f"on {event.resource_type}: {cards}{show_size(event.cpus, event.memory_mib)}{job}"
 
 
 def short_digest(digest: str) -> str:

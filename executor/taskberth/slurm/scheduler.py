@@ -145,10 +145,8 @@ class SlurmScheduler:
         lease, uuids = f"{self.owner.run}.{job.id}", tuple(card.uuid for card in started.cards)
         holding = Holding(waiter.call, time.monotonic(), step.cpus, step.memory_mib, uuids, 0)
         self._held[lease] = job
-        planned = offer.cards if offer else ()
-        self._end_wait(
-            waiter, Grant(lease, step, offer, started.cards, holding, "", planned, job.place)
-        )
+        place = offer.cards if offer else (), job.id, started.node
+        self._end_wait(waiter, Grant(lease, step, offer, started.cards, holding, "", *place))
 
     def refuse(self, size: JobSize, reason: str) -> None:
         self._refused[size] = reason
