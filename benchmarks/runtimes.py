@@ -29,7 +29,7 @@ def apptainer(bench):
     def for_cwltool(engine):
         """It calls `singularity`, and finds the converted image by a name of its own."""
         (engine.programs / "singularity").symlink_to(engine.programs / "apptainer")
-        (engine.home / "lab_tiny:1.sif").symlink_to(engine.sif(bench.lab.docker.image))
+        (engine.home / "lab_s_tiny:1.sif").symlink_to(engine.sif(bench.lab.docker.image))
         return {"CWL_SINGULARITY_CACHE": engine.home}
 
     yield from _compare(bench, "apptainer", "--singularity", alone, for_cwltool)

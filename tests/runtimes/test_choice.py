@@ -51,3 +51,5 @@ def test_check_tells_which_images_are_here(lab, runtime):
 
 def test_docker_says_what_to_do_with_a_sif_file(lab, docker):
     assert "--runtime apptainer" in failure(start(lab, task("true", image="tools.sif")))
+    checked = lab.run("taskberth", "check", "main.wdl")
+    assert "only Apptainer runs" in " ".join((checked.stdout + checked.stderr).split())

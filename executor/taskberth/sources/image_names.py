@@ -77,6 +77,8 @@ def cannot_be_pulled(written: str, rewritten: str) -> str | None:
         return "it is in a private ECR registry"
     if unfilled(rewritten) or written.strip() == f"{{{{{rewritten}}}}}":
         return "its name is left for a deployment to fill"
+    if rewritten.endswith(".sif") and "://" not in rewritten:
+        return "it is a file, which must exist, and which only Apptainer runs"
     if rewritten.startswith("/"):
         return "its name starts with no registry"
     return None
