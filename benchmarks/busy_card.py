@@ -1,5 +1,6 @@
 """How much of its time one card spends inside tasks' commands. The card is the NVML double."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -49,7 +50,9 @@ _CWL = {
         }
     },
 }
-_ON_A_CARD = '[tasks.work]\nfallback = [{acceleratorType = "any", acceleratorCount = 1, cpu = 1, memory = "1 GiB"}]'
+_ON_A_CARD = """[tasks.work]
+fallback = [{acceleratorType = "any", acceleratorCount = 1, cpu = 1, memory = "1 GiB"}]
+"""
 
 
 def wdl(bench):
@@ -76,7 +79,7 @@ def _measure(bench, language, name, source, env=None):
     bench.run("taskberth", "run", bench.lab.write(name, source), "--dir", folder, env=env)
     texts = {path.read_text() for path in Path(folder).rglob("span.txt*")}
     spans = sorted(tuple(map(float, text.split()[::2])) for text in texts)
-    overlap = any(start < end for (_, end), (start, _) in zip(spans, spans[1:], strict=False))
+    overlap = any(start < end for (_, end), (start, _) in itertools.pairwise(spans))
     if len(spans) != _TASKS or overlap:
         raise RuntimeError(f"expected {_TASKS} commands, one after another, but saw {spans}")
     inside, held = sum(end - start for start, end in spans), spans[-1][1] - spans[0][0]

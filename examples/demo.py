@@ -56,7 +56,7 @@ def prepare_docker():
     try:
         client = docker.from_env()
         client.ping()
-    except (DockerException, OSError):
+    except DockerException, OSError:
         return "no Docker daemon answers"
     try:
         client.images.get(IMAGE)

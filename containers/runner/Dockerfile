@@ -1,7 +1,7 @@
 # taskberth for CI jobs that run in a container. See docs/ci-runners.md. From the repository's root:
 #
 #   docker build --tag taskberth-runner --file containers/runner/Dockerfile .
-ARG BASE=python:3.12-slim
+ARG BASE=python:3.15-slim
 
 FROM ${BASE} AS build
 COPY pyproject.toml README.md /source/

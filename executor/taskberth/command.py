@@ -18,6 +18,7 @@ from taskberth.run import Listener, Run
 from taskberth.runtimes.base import Launch, Mount
 from taskberth.runtimes.supervisor import OutOfMemory
 from taskberth.settings import Settings
+lazy from taskberth.command_cache import CommandCache
 
 _FORWARDED = (
     signal.SIGHUP,
@@ -133,8 +134,6 @@ def _run_call(run: Run, call: Call, command: Command, folder: str) -> CommandRes
     )
     if not command.outputs or run.settings.no_cache:
         return _launch(run, call, launch)
-    from taskberth.command_cache import CommandCache
-
     with CommandCache(call, command, folder) as cache:
         if cache.restore():
             return CommandResult(0, cached=True)

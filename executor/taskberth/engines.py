@@ -3,13 +3,13 @@
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
+lazy from importlib.metadata import entry_points
 
 from taskberth.errors import UsageError
 from taskberth.settings import Settings
-
-if TYPE_CHECKING:
-    from taskberth.preflight import Survey
+lazy from taskberth.preflight import Survey
+lazy from taskberth.sources.bundles import find_entry
 
 
 class Engine(Protocol):
@@ -23,7 +23,7 @@ class Engine(Protocol):
 
     def add_options(self, parser: ArgumentParser, running: bool) -> None: ...
 
-    def survey(self, arguments: Namespace, settings: Settings) -> "Survey":
+    def survey(self, arguments: Namespace, settings: Settings) -> Survey:
         """What each reachable task asks for, and the gaps in the inputs."""
 
     def run(self, arguments: Namespace, settings: Settings) -> int:
@@ -31,15 +31,11 @@ class Engine(Protocol):
 
 
 def installed_engines() -> list[Engine]:
-    from importlib.metadata import entry_points
-
     return [found.load()() for found in entry_points(group="taskberth.engines")]
 
 
 def choose_engine(arguments: Namespace, unpack_in: str) -> Engine:
     """Where `arguments.workflow` is a folder or zip, it becomes the main file in that."""
-    from taskberth.sources.bundles import find_entry
-
     workflow = arguments.workflow
     engines: Sequence[Engine] = arguments.engines
     if "://" not in workflow and not os.path.exists(workflow):

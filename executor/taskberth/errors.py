@@ -1,6 +1,8 @@
 """Failures that a user can act on. Each message names the cause and the next step."""
 
 from collections.abc import Iterable
+lazy import difflib
+lazy import json
 
 
 class TaskberthError(Exception):
@@ -62,8 +64,6 @@ class NoProfileAvailable(TaskberthError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suggestion to append to a message, or nothing if no known word is near."""
-    import difflib
-
     by_lower = {name.lower(): name for name in known}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" (did you mean {by_lower[near[0]]}?)" if near else ""
@@ -71,6 +71,4 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def quoted(text: str) -> str:
     """As a TOML string, for the settings that a message suggests."""
-    import json
-
     return json.dumps(text, ensure_ascii=False)

@@ -9,7 +9,7 @@ between `reserve` and the end of `launch`, which releases the grant.
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 
@@ -26,13 +26,10 @@ from taskberth.runtimes.base import Allotment, Launch, StillRunning, TimedOut
 from taskberth.runtimes.log_files import log_files
 from taskberth.runtimes.supervisor import Exited, Outcome, OutOfMemory, Stopped
 from taskberth.task_queue import step_aside
-
-if TYPE_CHECKING:
-    from taskberth.cache.cached_call import CachedCall
-    from taskberth.cache.key import Identity
-    from taskberth.cache.manifest import Outputs
-
-Result = TypeVar("Result")
+lazy from taskberth.cache.cached_call import CachedCall
+lazy from taskberth.cache.files import Unusable, why
+lazy from taskberth.cache.key import Identity
+lazy from taskberth.cache.manifest import Outputs
 
 
 class Task(msgspec.Struct, frozen=True, kw_only=True):
@@ -73,8 +70,8 @@ class Call:
         self._attempt = 0
         self._seconds = 0.0
 
-    def lookup(
-        self, identity: "Identity", into: str, decode: "Callable[[Outputs], Result]"
+    def lookup[Result](
+        self, identity: Identity, into: str, decode: Callable[[Outputs], Result]
     ) -> Result | None:
         """On a hit, restore its files under `into`, and return its values, decoded."""
         self._open_cache(identity)
@@ -86,7 +83,7 @@ class Call:
             return None
         return self._cached.lookup(self._plan.steps, into, decode)
 
-    def store_only(self, identity: "Identity") -> None:
+    def store_only(self, identity: Identity) -> None:
         """In place of `lookup`: run in any case, and let `store` keep the result."""
         self._open_cache(identity)
 
@@ -188,8 +185,6 @@ class Call:
         """
         if not (self._cached and self._key_shape):
             return
-        from taskberth.cache.files import Unusable, why
-
         try:
             self._cached.keep(self._key_shape, self._seconds, paths, other_outputs, at_once)
         except (OSError, Unusable) as error:
@@ -243,12 +238,9 @@ class Call:
             outcome = run.supervisor.watch(process, *limits)
         return outcome, measurement.usage
 
-    def _open_cache(self, identity: "Identity") -> None:
+    def _open_cache(self, identity: Identity) -> None:
         if not (self._plan.steps and (cache := self._run.cache())):
             return
-        from taskberth.cache.cached_call import CachedCall
-        from taskberth.cache.files import Unusable, why
-
         task = self.task
         if any(RUN_VARIABLES in text for text in identity.definition.values()):
             self.not_cached(f"it reads an {RUN_VARIABLES}* variable, and those differ in each run")

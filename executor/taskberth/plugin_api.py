@@ -1,7 +1,5 @@
 """All that an engine plugin may import from the executor."""
 
-from typing import TYPE_CHECKING
-
 from taskberth.attempts import Retries, run_attempts
 from taskberth.cache.key import Identity, Input
 from taskberth.cache.manifest import Outputs
@@ -38,9 +36,7 @@ from taskberth.sources.placeholders import filled
 from taskberth.sources.uris import Uris
 from taskberth.task_queue import TaskQueue
 from taskberth.units import MIB, parse_bytes, parse_seconds
-
-if TYPE_CHECKING:
-    from taskberth.sources.s3 import S3, S3Object
+lazy from taskberth.sources.s3 import S3, S3Object
 
 __all__ = [
     "MIB",
@@ -89,7 +85,6 @@ __all__ = [
     "last_lines",
     "new_run_id",
     "open_machine",
-    "open_s3",
     "parse_bytes",
     "parse_seconds",
     "printable",
@@ -101,10 +96,3 @@ __all__ = [
     "user_folder",
     "why_unreadable",
 ]
-
-
-def open_s3(settings: Settings) -> "S3":
-    """For listings. A function, as boto3 is slow to import."""
-    from taskberth.sources.s3 import S3
-
-    return S3(settings.s3_endpoint)

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from taskberth.capacity.overrides import plan_for_task
 from taskberth.capacity.plan import Plan, Skipped
@@ -20,13 +20,11 @@ from taskberth.runtimes.supervisor import Supervisor
 from taskberth.scheduler import open_machine, open_scheduler
 from taskberth.settings import Settings
 from taskberth.usage.sampler import Sampler
-
-if TYPE_CHECKING:
-    from taskberth.cache.run_cache import RunCache
-    from taskberth.sources.uris import Uris
+lazy from taskberth.cache.run_cache import RunCache
+lazy from taskberth.sources.image_names import ImageNames
+lazy from taskberth.sources.uris import Uris
 
 Listener = Callable[[events.Event], None]
-_Made = TypeVar("_Made")
 
 
 class Run:
@@ -136,12 +134,10 @@ class Run:
         return self._once(("uri", uri, folder), lambda: self.uris.localize(uri, folder))
 
     @property
-    def uris(self) -> "Uris":
-        from taskberth.sources.uris import Uris
-
+    def uris(self) -> Uris:
         return self._once("uris", lambda: Uris(self.settings, self.emit, self._cancelled))
 
-    def cache(self) -> "RunCache | None":
+    def cache(self) -> RunCache | None:
         return None if self.settings.no_cache else self._once("cache", self._open_cache)
 
     def check_cancel(self) -> None:
@@ -181,16 +177,12 @@ class Run:
                 self._record.close()
 
     def _rewrite(self, image: str) -> str:
-        from taskberth.sources.image_names import ImageNames
-
         name = self._once("names", lambda: ImageNames(self.settings)).rewritten(image)
         if name != image and self.settings.runtime != "host":
             self.emit(events.Notice("note", f"the image {image} is {name} here"))
         return name
 
-    def _open_cache(self) -> "RunCache | None":
-        from taskberth.cache.run_cache import RunCache
-
+    def _open_cache(self) -> RunCache | None:
         return RunCache.open(self.settings, self.id, self.emit, self._abandoned)
 
     def _lose_record(self, error: OSError) -> None:
@@ -198,10 +190,10 @@ class Run:
         folder = self.settings.state_folder
         self.warn(f"cannot record this run in {folder}: {error.strerror}. Set TASKBERTH_STATE_DIR")
 
-    def _once(self, name: Hashable, make: Callable[[], _Made]) -> _Made:
+    def _once[Made](self, name: Hashable, make: Callable[[], Made]) -> Made:
         if name not in self._made:
             with self._making.setdefault(name, threading.Lock()):
                 if name not in self._made:
                     self._made[name] = make()
-        made: _Made = self._made[name]
+        made: Made = self._made[name]
         return made

@@ -14,6 +14,7 @@ from taskberth.runs import events
 from taskberth.runtimes.base import Allotment, Image, Launch, Owner, Process, Runtime
 from taskberth.runtimes.choice import stop_containers
 from taskberth.settings import Settings
+lazy from taskberth.slurm.scheduler import SlurmScheduler
 
 
 class Scheduler(Protocol):
@@ -55,8 +56,6 @@ def open_scheduler(
     run: str, name: str, machine: Machine, emit: Callable[[events.Event], None]
 ) -> Scheduler:
     if isinstance(machine, Cluster):
-        from taskberth.slurm.scheduler import SlurmScheduler
-
         return SlurmScheduler(run, machine, emit)
     return LocalScheduler(run, name, machine, emit)
 

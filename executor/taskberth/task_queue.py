@@ -15,12 +15,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+lazy from concurrent.futures import Future
 
 from taskberth.errors import Cancelled
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 _SPARE_THREADS = 16  # for GPU tasks, which do not wait for cores, and for hits behind waiters
 _THREADS_IN_ALL = 96  # beyond the cores; each may hold a log open. Past it, a queue gets one more
@@ -35,8 +33,11 @@ def step_aside() -> None:
         hand_over()
 
 
+type _Future = Future[Any]  # an alias is evaluated late, so `exec` does not load its module
+
+
 class _Job(NamedTuple):
-    future: "Future[Any]"
+    future: _Future
     work: Callable[[], Any]
     submitted: float
 
@@ -70,9 +71,7 @@ class TaskQueue:
         self._watching = self._closed = False
         self._submitted_at = 0.0
 
-    def submit(self, name: str, work: Callable[[], Any]) -> "Future[Any]":
-        from concurrent.futures import Future
-
+    def submit(self, name: str, work: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
         with self._changed:
             if self._closed:

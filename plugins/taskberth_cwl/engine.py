@@ -1,10 +1,9 @@
 """CWL under `taskberth run` and `taskberth check`. cwltool is loaded only for a CWL file."""
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from taskberth.plugin_api import Settings, Survey
+lazy from taskberth.plugin_api import Settings, Survey
+lazy from taskberth_cwl.running import run_workflow, survey
 
 
 class CwlEngine:
@@ -15,12 +14,8 @@ class CwlEngine:
             text = "for CWL: allow spaces and other characters that a shell acts on in files' names"
             parser.add_argument("--relax-path-checks", action="store_true", help=text)
 
-    def survey(self, arguments: Namespace, settings: "Settings") -> "Survey":
-        from taskberth_cwl.running import survey
-
+    def survey(self, arguments: Namespace, settings: Settings) -> Survey:
         return survey(arguments, settings)
 
-    def run(self, arguments: Namespace, settings: "Settings") -> int:
-        from taskberth_cwl.running import run_workflow
-
+    def run(self, arguments: Namespace, settings: Settings) -> int:
         return run_workflow(arguments, settings)

@@ -132,7 +132,7 @@ def _value(name: str, text: str, kind: Any) -> Any:
         return text
     try:
         value = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text  # a symbol of an enum, or a mistake that cwltool will name
     is_enum = isinstance(kind, Mapping) and kind["type"] == "enum"
     return text if is_enum else value

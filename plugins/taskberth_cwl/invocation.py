@@ -4,6 +4,7 @@ import logging
 import sys
 from argparse import Namespace
 from typing import IO
+lazy from importlib.metadata import version
 
 import cwltool.main
 from cwltool.context import LoadingContext, RuntimeContext
@@ -45,6 +46,4 @@ def invoke_cwltool(
 
 
 def _versions() -> str:
-    from importlib.metadata import version
-
     return f"taskberth-cwl {version('taskberth')}, with cwltool {versionstring().split()[-1]}"

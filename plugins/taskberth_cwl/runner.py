@@ -2,6 +2,8 @@
 
 import gc
 
+lazy from taskberth_cwl.flags import run_as_flags_say
+
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
@@ -9,8 +11,6 @@ def main() -> int:
     """Collecting garbage while cwltool loads, and again at exit, would add half a second."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        from taskberth_cwl.flags import run_as_flags_say
-
         return run_as_flags_say()
     finally:
         gc.freeze()

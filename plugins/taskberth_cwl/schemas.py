@@ -39,7 +39,7 @@ def install_schemas(development_too: bool) -> None:
     file = user_folder("cache") / "schemas" / f"cwl-{_fingerprint():08x}.json"
     try:
         _install(file.read_bytes())
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         data = json.dumps({v: msgspec.structs.asdict(_compile(v)) for v in _VERSIONS}).encode()
         _install(data)
         with contextlib.suppress(OSError):  # the next run compiles them again

@@ -43,7 +43,7 @@ class Attempt:
             if entry.target.startswith(f"{self.job.builder.outdir}//"):
                 raise WorkflowException(f"it puts a file at {entry.target}; remove a slash")
 
-    def stage(self, copies_from: "Attempt | None" = None) -> None:
+    def stage(self, copies_from: Attempt | None = None) -> None:
         """Slow where the tool asks for writable copies, unless an unused attempt has made them."""
         mapper = self.job.generatemapper
         assert mapper
@@ -54,7 +54,7 @@ class Attempt:
         for key, entry in taken.items():
             mapper.update(key, entry.resolved, entry.target, entry.type, stage=True)
 
-    def _take_copies(self, unused: "Attempt") -> dict[str, MapperEnt]:
+    def _take_copies(self, unused: Attempt) -> dict[str, MapperEnt]:
         theirs, taken = unused._writable_copies(), {}
         for copy, key in self._writable_copies().items():
             if copy in theirs:

@@ -21,7 +21,7 @@ from taskberth_cwl.tool import PendingJob
 class _Ended(NamedTuple):
     pending: PendingJob
     called: Names
-    result: "Future[Document]"
+    result: Future[Document]
 
 
 class Stepper:

@@ -25,7 +25,7 @@ Sizing = Callable[[Builder], dict[str, int]]
 
 
 class PendingJob(NamedTuple):
-    tool: "Tool"
+    tool: Tool
     inputs: Any
     deliver: OutputCallbackType
     context: RuntimeContext
@@ -41,7 +41,7 @@ class Tool(CommandLineTool):
 
     def job(
         self, job_order: Any, output_callbacks: OutputCallbackType, runtimeContext: RuntimeContext
-    ) -> Generator[Any, None, None]:
+    ) -> Generator[Any]:
         if runtimeContext.validate_only:
             yield from super().job(job_order, output_callbacks, runtimeContext)
         else:

@@ -1,10 +1,9 @@
 """Nextflow under `taskberth run` and `taskberth check`."""
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from taskberth.plugin_api import Settings, Survey
+lazy from taskberth.plugin_api import Settings, Survey
+lazy from taskberth_nextflow import running
 
 
 class NextflowEngine:
@@ -16,12 +15,8 @@ class NextflowEngine:
             "--nextflow", metavar="OPTIONS", action="append", default=[], help=text
         )
 
-    def survey(self, arguments: Namespace, settings: "Settings") -> "Survey":
-        from taskberth_nextflow import running
-
+    def survey(self, arguments: Namespace, settings: Settings) -> Survey:
         return running.survey(arguments, settings)
 
-    def run(self, arguments: Namespace, settings: "Settings") -> int:
-        from taskberth_nextflow import running
-
+    def run(self, arguments: Namespace, settings: Settings) -> int:
         running.become_nextflow(arguments, settings)

@@ -3,13 +3,10 @@
 import threading
 import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from taskberth.plugin_api import Run, filled, open_s3
+from taskberth.plugin_api import Run, filled
 from taskberth_nextflow.messages import Inspect, Inspected
-
-if TYPE_CHECKING:
-    from taskberth.plugin_api import S3, S3Object
+lazy from taskberth.plugin_api import S3, S3Object
 
 
 class RemoteFiles:
@@ -47,7 +44,7 @@ class RemoteFiles:
             return
         if path in self._asked:
             return
-        self._s3 = self._s3 or open_s3(self._run.settings)
+        self._s3 = self._s3 or S3(self._run.settings.s3_endpoint)
         bucket, _, key = path.partition("/")
         if key and (found := self._s3.find(bucket, key)):
             self._files[path] = found
@@ -56,18 +53,18 @@ class RemoteFiles:
                 self._add(f"{bucket}/{each.key}", each, top=path)
         self._asked.add(path)
 
-    def _add(self, path: str, found: "S3Object", top: str) -> None:
+    def _add(self, path: str, found: S3Object, top: str) -> None:
         if not path.endswith("/"):
             self._files[path] = found
         while len(path) > len(top):
             path, _, name = path.rpartition("/")
             self._folders.setdefault(path, set()).update({name} - {"", ".", ".."})
 
-    def _beneath(self, folder: str) -> "Iterable[S3Object]":
+    def _beneath(self, folder: str) -> Iterable[S3Object]:
         for path in (f"{folder}/{name}" for name in sorted(self._folders.get(folder, ()))):
             yield from [self._files[path]] if path in self._files else self._beneath(path)
 
 
-def _version(objects: "Iterable[S3Object]") -> int:
+def _version(objects: Iterable[S3Object]) -> int:
     """Stands for the time of the last change, by which -resume tells that an input differs."""
     return zlib.crc32(repr([(each.key, each.etag) for each in objects]).encode())

@@ -5,7 +5,6 @@ import os
 import shlex
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from WDL import Error, Value
 from WDL.runtime import CommandFailed
@@ -34,16 +33,14 @@ from taskberth_wdl.identity import CallIdentity, why_not_cached
 from taskberth_wdl.miniwdl_private import VERBOSE_LEVEL, Evaluated, Values
 from taskberth_wdl.stored_outputs import decode_outputs, encode_outputs
 from taskberth_wdl.wdl_run import open_runs
-
-if TYPE_CHECKING:
-    from taskberth_wdl.container import TaskberthContainer
+lazy from taskberth_wdl.container import TaskberthContainer
 
 
 class WdlCall:
     _call: Call
     _evaluated: Evaluated
 
-    def __init__(self, cfg: Loader, container: "TaskberthContainer") -> None:
+    def __init__(self, cfg: Loader, container: TaskberthContainer) -> None:
         if cfg not in open_runs:
             raise Error.RuntimeError(
                 "the taskberth backend needs its task and workflow plugins; allow "

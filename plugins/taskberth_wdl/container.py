@@ -9,6 +9,9 @@ from WDL import Value
 from WDL.runtime.config import Loader
 from WDL.runtime.task_container import TaskContainer
 
+lazy from taskberth_wdl.calls import WdlCall
+lazy from taskberth_wdl.runtime_section import CODES_ALIAS, OUR_KEYS
+
 _NO_LIMIT = {"cpu": 2**31, "mem_bytes": 2**62}  # the executor fits sizes to the machine
 
 
@@ -22,8 +25,6 @@ class TaskberthContainer(TaskContainer):
         return _NO_LIMIT
 
     def __init__(self, cfg: Loader, run_id: str, host_dir: str) -> None:
-        from taskberth_wdl.calls import WdlCall
-
         self.taskberth_call = WdlCall(cfg, self)
         self.on_host = self.taskberth_call.wdl_run.run.settings.runtime == "host"
         self.runtime_section: dict[str, Value.Base] = {}
@@ -41,8 +42,6 @@ class TaskberthContainer(TaskContainer):
         super().add_paths(sorted(host_paths))
 
     def process_runtime(self, logger: logging.Logger, runtime_eval: dict[str, Value.Base]) -> None:
-        from taskberth_wdl.runtime_section import CODES_ALIAS, OUR_KEYS
-
         self.runtime_section = runtime_eval
         theirs = {k: v for k, v in runtime_eval.items() if k not in OUR_KEYS}
         if codes := runtime_eval.get(CODES_ALIAS):

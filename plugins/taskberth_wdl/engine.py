@@ -1,10 +1,10 @@
 """WDL under `taskberth run` and `taskberth check`. miniwdl is loaded only for a WDL file."""
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from taskberth.plugin_api import Settings, Survey
+lazy from taskberth.plugin_api import Settings, Survey
+lazy from taskberth_wdl.checking import survey
+lazy from taskberth_wdl.running import run_workflow
 
 
 class WdlEngine:
@@ -21,12 +21,8 @@ class WdlEngine:
             add("--as-me", action="store_true", help="run tasks as you, not as the image's user")
             add("--cfg", metavar="FILE", help="a miniwdl configuration file")
 
-    def survey(self, arguments: Namespace, settings: "Settings") -> "Survey":
-        from taskberth_wdl.checking import survey
-
+    def survey(self, arguments: Namespace, settings: Settings) -> Survey:
         return survey(arguments, settings)
 
-    def run(self, arguments: Namespace, settings: "Settings") -> int:
-        from taskberth_wdl.running import run_workflow
-
+    def run(self, arguments: Namespace, settings: Settings) -> int:
         return run_workflow(arguments, settings)

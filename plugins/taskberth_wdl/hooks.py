@@ -9,9 +9,11 @@ from WDL import Env, Tree, Type, Value
 from WDL.runtime.cache import CallCache
 from WDL.runtime.config import Loader
 
+lazy from taskberth_wdl.wdl_run import opened
+
 BACKEND = "taskberth"
 
-_Plugin = Generator[dict[str, Any], dict[str, Any], None]
+_Plugin = Generator[dict[str, Any], dict[str, Any]]
 
 
 def task_plugin(
@@ -46,8 +48,6 @@ def _around(
     """Holds a taskberth run open around the outermost workflow or task."""
     with contextlib.ExitStack() as stack:
         if len(run_ids) == 1 and cfg["scheduler"]["container_backend"] == BACKEND:
-            from taskberth_wdl.wdl_run import opened
-
             stack.enter_context(opened(cfg, logger, target, sent["inputs"]))
         while "outputs" not in sent:
             sent = yield sent

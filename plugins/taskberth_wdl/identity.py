@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from WDL import Error, Expr, Tree, Value
 from WDL.runtime.task_container import TaskContainer
@@ -24,9 +24,7 @@ from taskberth_wdl.syntax import (
     identifiers,
     members_read,
 )
-
-if TYPE_CHECKING:
-    from taskberth_wdl.container import TaskberthContainer
+lazy from taskberth_wdl.container import TaskberthContainer
 
 ENGINE = "miniwdl 1.16"
 
@@ -104,7 +102,7 @@ class CallIdentity:
     def __init__(
         self,
         evaluated: Evaluated,
-        container: "TaskberthContainer",
+        container: TaskberthContainer,
         how_run: Mapping[str, object],
         definitions: dict[int, Any],
     ) -> None:

@@ -79,7 +79,7 @@ class _Scope:
         self,
         owner: Tree.Task | Tree.Workflow,
         inputs: Values,
-        caller: "tuple[_Scope, Tree.Call] | None" = None,
+        caller: tuple[_Scope, Tree.Call] | None = None,
     ) -> None:
         self.owner, self.inputs, self._caller = owner, inputs, caller
         self._stdlib = _NoFiles(owner.effective_wdl_version)
@@ -97,7 +97,7 @@ class _Scope:
         except Error.RuntimeError:
             return None
 
-    def callee(self, call: Tree.Call) -> "_Scope":
+    def callee(self, call: Tree.Call) -> _Scope:
         assert call.callee
         if call.name not in self._callees:
             inputs = self.inputs.enter_namespace(call.name)
@@ -143,7 +143,7 @@ class _Scope:
 def _coerced(value: Value.Base | None, decl: Tree.Decl) -> Value.Base | None:
     try:
         return value and value.coerce(decl.type)
-    except (Error.RuntimeError, ValueError, FileNotFoundError):
+    except Error.RuntimeError, ValueError, FileNotFoundError:
         return None
 
 

@@ -41,7 +41,7 @@ class Chosen(NamedTuple):
 
 # By miniwdl's configuration object, which is all that its hooks have in common.
 chosen: WeakKeyDictionary[Loader, Chosen] = WeakKeyDictionary()
-open_runs: dict[Loader, "WdlRun"] = {}
+open_runs: dict[Loader, WdlRun] = {}
 
 
 class WdlRun:
@@ -125,7 +125,7 @@ def _call_of(container: TaskContainer) -> miniwdl_private.Hooked | None:
     return getattr(container, "taskberth_call", None)
 
 
-def _submit(cfg: Loader, name: str, job: Callable[[], Any]) -> "Future[Any] | None":
+def _submit(cfg: Loader, name: str, job: Callable[[], Any]) -> Future[Any] | None:
     wdl_run = open_runs.get(cfg)
     if not wdl_run or cfg["scheduler"].get_int("task_concurrency"):  # the user's own bound holds
         return None

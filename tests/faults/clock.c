@@ -14,7 +14,7 @@ static const volatile int64_t *step;
 
 __attribute__((constructor)) static void map_step(void) {
     int fd = open(getenv("CLOCK_STEP_FILE"), O_RDONLY);
-    step = mmap(NULL, sizeof *step, PROT_READ, MAP_SHARED, fd, 0);
+    step = mmap(nullptr, sizeof *step, PROT_READ, MAP_SHARED, fd, 0);
     if (step == MAP_FAILED) abort();
     close(fd);
 }

@@ -96,7 +96,9 @@ def test_a_lost_card(trial, gpus, card):
 def test_steps_of_the_clock(trial, lab, language):
     library, step = lab.root / "clock.so", lab.root / "step"
     source = Path(__file__).with_name("clock.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", library, source], check=True)
+    subprocess.run(
+        ["cc", "-std=gnu23", "-shared", "-fPIC", "-Wall", "-o", library, source], check=True
+    )
     step.write_bytes(struct.pack("q", 0))
     env = {"LD_PRELOAD": library, "CLOCK_STEP_FILE": step}
     run = trial.start(env=env)

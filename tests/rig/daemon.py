@@ -38,7 +38,7 @@ class Daemon:
         try:
             with closing(docker.DockerClient(base_url=self.host, timeout=10)) as client:
                 return client.ping()
-        except (DockerException, OSError):
+        except DockerException, OSError:
             return False
 
     def import_image(self, name=images.TINY, *changes, files=None):

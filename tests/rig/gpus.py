@@ -76,7 +76,7 @@ class Card:
     pcie_switch: int = 0  # likewise
     numa_node: int = 0
     mig_enabled: bool = False
-    slices: Sequence["Card"] = ()
+    slices: Sequence[Card] = ()
     serial: int = field(default_factory=lambda: next(_serials))
 
     @property
@@ -91,7 +91,9 @@ def build_library(folder):
         raise RigUnavailable("the NVML double needs a C compiler (cc)")
     library = folder / "libnvidia-ml.so.1"
     source = Path(__file__).with_name("nvml.c")
-    subprocess.run([compiler, "-shared", "-fPIC", "-Wall", "-o", library, source], check=True)
+    subprocess.run(
+        [compiler, "-std=gnu23", "-shared", "-fPIC", "-Wall", "-o", library, source], check=True
+    )
     library.chmod(0o755)
     return library
 

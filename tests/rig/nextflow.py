@@ -31,7 +31,7 @@ _POM = """\
 _LAUNCHER = """\
 #!/bin/sh
 export NXF_HOME="${{NXF_HOME:-$HOME/.nextflow}}" NXF_CLI="nextflow $*"
-exec java -Dfile.encoding=UTF-8 -Djava.awt.headless=true $NXF_OPTS {opens} \\
+exec {java} -Dfile.encoding=UTF-8 -Djava.awt.headless=true $NXF_OPTS {opens} \\
     -cp "${{0%/*}}/../lib/*" nextflow.cli.Launcher "$@"
 """
 _OPENED = (
@@ -61,8 +61,8 @@ class Nextflow:
 
 def fetch(version=NEWEST):
     """Raises RigUnavailable."""
-    if not shutil.which("java"):
-        raise RigUnavailable("Nextflow needs Java 17 (java)")
+    if not (java := next(Path("/usr/lib/jvm").glob("*17*/bin/java"), None)):
+        raise RigUnavailable("these releases of Nextflow need Java 17, in /usr/lib/jvm")
     folder = _FOLDER / version
     launcher = folder / "bin" / "nextflow"
     launcher.parent.mkdir(parents=True, exist_ok=True)
@@ -72,7 +72,7 @@ def fetch(version=NEWEST):
         if not os.access(launcher, os.X_OK):
             _copy_jars(version, folder)
             opens = " ".join(f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in _OPENED)
-            launcher.write_text(_LAUNCHER.format(opens=opens))
+            launcher.write_text(_LAUNCHER.format(java=java, opens=opens))
             launcher.chmod(0o755)
     return Nextflow(version, folder)
 

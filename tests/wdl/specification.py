@@ -68,7 +68,7 @@ def _same(got, wanted):
     """The specification names an output file by its base name."""
     match got, wanted:
         case list(), list():
-            return len(got) == len(wanted) and all(map(_same, got, wanted))
+            return len(got) == len(wanted) and all(map(_same, got, wanted, strict=False))
         case dict(), dict():
             return got.keys() == wanted.keys() and all(_same(got[k], wanted[k]) for k in got)
         case float(), int() | float():

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -17,8 +17,6 @@ from taskberth.cache.trees import Contents, contents_of
 from taskberth.capacity.plan import Shape, Step
 from taskberth.runs import events
 from taskberth.runtimes.base import Image
-
-Result = TypeVar("Result")
 
 
 class CachedCall:
@@ -46,7 +44,7 @@ class CachedCall:
         digests = {name: contents.digest for name, contents in self._contents.items()}
         self._parts = key_parts(identity, digests, env, tools)
 
-    def lookup(
+    def lookup[Result](
         self, steps: Sequence[Step], into: str, decode: Callable[[Outputs], Result]
     ) -> Result | None:
         """Try each grant that the steps could give. `decode` raises ValueError for bad values."""
@@ -131,7 +129,7 @@ class CachedCall:
     def _stored(self, shape: Shape) -> Manifest | None:
         try:
             return self._cache.store.read(key_of(with_grant(self._parts, shape)))
-        except (OSError, Unusable):
+        except OSError, Unusable:
             return None
 
     def _read_inputs(self) -> dict[str, Contents]:

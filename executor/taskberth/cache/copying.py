@@ -6,6 +6,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Callable
+lazy import ctypes
 
 from taskberth.cache.files import (
     SMALL_FILE_BYTES,
@@ -97,6 +98,4 @@ def _allocate(fd: int, size: int) -> None:
 
     Where a file system cannot do it, os.posix_fallocate would write to every block instead.
     """
-    import ctypes
-
     ctypes.CDLL(None).fallocate(fd, _FALLOC_FL_KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))

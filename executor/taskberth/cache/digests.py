@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+lazy from concurrent.futures import ThreadPoolExecutor
 
 from taskberth.cache.files import SMALL_FILE_BYTES, Digest, Unusable, open_regular, signature
 from taskberth.cache.hashing import hash_file
@@ -43,8 +44,6 @@ class Digests:
         digests = {path: self._remembered(found) for path, found in files}
         large = [p for p, found in files if not digests[p] and found.st_size > SMALL_FILE_BYTES]
         if len(large) > 1:
-            from concurrent.futures import ThreadPoolExecutor
-
             with ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0)))) as pool:
                 digests.update(zip(large, pool.map(self._read, large), strict=True))
         return [digests[path] or self._read(path) for path, _ in files]

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+lazy import subprocess
 
 from blake3 import blake3
 
@@ -29,8 +30,6 @@ def hash_file(
 
 def _hash_mapped(fd: int, progress: Callable[[int], None], threads: int) -> Digest | None:
     """None if that failed, as on a file system that cannot map files."""
-    import subprocess
-
     program = [sys.executable, "-P", f"{os.path.dirname(__file__)}/hash_mapped.py", str(threads)]
     with subprocess.Popen(
         program, stdin=fd, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True

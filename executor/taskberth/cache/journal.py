@@ -76,7 +76,7 @@ def abandoned(store: Store) -> Iterator[Finished]:
 def _decode(line: bytes) -> Finished | None:
     try:
         finished = msgspec.json.decode(line, type=Finished)
-    except (ValueError, RecursionError):  # cut short by the kill
+    except ValueError, RecursionError:  # cut short by the kill
         return None
     current = (finished.version, finished.manifest.version) == (JOURNAL_VERSION, FORMAT_VERSION)
     named = all(file.name in finished.sources for file in finished.manifest.files)

@@ -102,7 +102,7 @@ def _from_to(before: str, after: str) -> str:
 def _fields(text: str) -> dict[str, str]:
     try:
         fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return {name: bytes(value).decode() for name, value in fields.items()}
 

@@ -3,13 +3,15 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
+lazy import grp
 
 import msgspec
 
 from taskberth.cache.files import Unusable, read_bounded, why
 from taskberth.errors import UsageError
 from taskberth.settings import CacheBehavior, user_folder
+lazy from taskberth.cache.store import SECTIONS
 
 CONFIG_VERSION = 1
 DEFAULT_NAME = "default"
@@ -88,10 +90,6 @@ def create(name: str, location: Path | None, group: str | None, **changes: objec
 
 
 def _share(folder: Path, group: str) -> None:
-    import grp
-
-    from taskberth.cache.store import SECTIONS
-
     try:
         gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
     except KeyError:
@@ -110,10 +108,7 @@ def _registration_path(name: str) -> Path:
     return user_folder("config") / "caches" / f"{name}.json"
 
 
-_Stored = TypeVar("_Stored", bound=_Versioned)
-
-
-def _read(path: Path, shape: type[_Stored]) -> _Stored:
+def _read[Stored: _Versioned](path: Path, shape: type[Stored]) -> Stored:
     try:
         data = read_bounded(str(path), 1 << 20).decode("utf-8-sig")
         if (version := msgspec.json.decode(data, type=_Versioned).version) != CONFIG_VERSION:

@@ -81,7 +81,7 @@ class DigestMemo:
                     "CREATE TABLE IF NOT EXISTS digests (file TEXT UNIQUE, digest TEXT)"
                 )
                 self._database = database
-            except (sqlite3.OperationalError, OSError):
+            except sqlite3.OperationalError, OSError:
                 pass  # locked, read-only or out of space
             except sqlite3.DatabaseError:
                 with contextlib.suppress(OSError):

@@ -57,7 +57,7 @@ class Nearest:
         if key not in self._parts:
             try:
                 entry = self._store.read(key)
-            except (OSError, Unusable):
+            except OSError, Unusable:
                 entry = None
             self._parts[key] = entry.key_parts if entry else None
         return self._parts[key]
@@ -86,7 +86,7 @@ def _tail(path: str) -> bytes:
     try:
         with open_regular(path, follow=False) as (fd, found):
             return os.pread(fd, _TAIL_BYTES, max(0, found.st_size - _TAIL_BYTES))
-    except (OSError, Unusable):
+    except OSError, Unusable:
         return b""
 
 

@@ -44,7 +44,7 @@ class RunCache:
         run: str,
         emit: Callable[[events.Event], None],
         cancelled: threading.Event,
-    ) -> "RunCache | None":
+    ) -> RunCache | None:
         """The chosen cache, with stopped runs' tasks adopted; or None, after a warning."""
         try:
             store = Store(locate(settings.cache))

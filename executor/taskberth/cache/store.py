@@ -40,7 +40,7 @@ class Store:
     def read(self, key: str) -> Manifest | None:
         try:
             found = manifests.decode(read_bounded(self.manifest_path(key), MAX_MANIFEST_BYTES))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         if found.key != key:
             raise Unusable("its manifest is that of another key")
@@ -76,7 +76,7 @@ class Store:
         try:
             with open_regular(self.blob(file.digest), follow=False) as (fd, found):
                 return found.st_size == file.size and hash_file(fd, file.size) == file.digest
-        except (OSError, Unusable):
+        except OSError, Unusable:
             return False
 
     def _publish(
@@ -166,7 +166,7 @@ class Store:
         try:
             with os.scandir(path) as found:
                 return list(found)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
 
 

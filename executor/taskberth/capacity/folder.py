@@ -130,7 +130,7 @@ def _parse(line: bytes, run: str) -> Entry | None:
         return None
     try:
         entry = _decode(body)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except ValueError, msgspec.DecodeError, RecursionError:
         return None
     return msgspec.structs.replace(entry, run=run, demands=within_weight(entry.demands))
 

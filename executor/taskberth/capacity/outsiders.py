@@ -2,15 +2,11 @@
 
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from taskberth.machine.cards import CardUuid
 from taskberth.machine.machine import Machine
 from taskberth.units import show_mib
-
-if TYPE_CHECKING:
-    from taskberth.machine.nvml import Reading
-
+lazy from taskberth.machine.nvml import Reading
 
 # The driver may take a moment to free the memory of a task that has just ended.
 SETTLING_SECONDS = 2.0
@@ -49,7 +45,7 @@ class Outsiders:
         return len(self.obstacles) < before
 
 
-def obstacle(reading: "Reading", threshold_mib: int | None) -> str | None:
+def obstacle(reading: Reading, threshold_mib: int | None) -> str | None:
     if reading.fault:
         return f"faulty: {reading.fault}"
     if reading.prohibited:

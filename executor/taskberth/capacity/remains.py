@@ -11,6 +11,7 @@ import stat
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+lazy import shutil
 
 from taskberth.capacity.folder import LedgerFolder, Peer
 
@@ -92,8 +93,6 @@ def folder_owner(path: Path) -> int | None:
 
 
 def remove_own_folder(path: Path) -> None:
-    import shutil
-
     if folder_owner(path) == os.geteuid():
         with contextlib.suppress(RecursionError):
             shutil.rmtree(path, ignore_errors=True)

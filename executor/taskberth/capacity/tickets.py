@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+lazy import copy
 
 import msgspec
 
@@ -103,8 +104,6 @@ class Lines:
                 del self._by_steps[ticket.steps]
 
     def fail(self, line: Line, error: TaskberthError) -> None:
-        import copy
-
         del self._by_steps[line.steps]
         for ticket in line.tickets:
             ticket.error = copy.copy(error)  # each thread raises its own

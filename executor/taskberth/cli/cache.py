@@ -5,7 +5,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TypeVar
 
 from taskberth.cache import locations, upkeep
 from taskberth.cache.files import Unusable, why
@@ -19,7 +18,6 @@ from taskberth.runs.record import find_record
 from taskberth.settings import parse_behavior
 from taskberth.units import counted, parse_bytes, parse_seconds, show_bytes
 
-_Parsed = TypeVar("_Parsed")
 _TASK_HELP = "only tasks whose name matches, as in 'align*'"
 
 
@@ -76,7 +74,9 @@ def main(arguments: Namespace) -> int:
     return code
 
 
-def _parsed(arguments: Namespace, name: str, parse: Callable[[str], _Parsed]) -> _Parsed | None:
+def _parsed[Parsed](
+    arguments: Namespace, name: str, parse: Callable[[str], Parsed]
+) -> Parsed | None:
     try:
         return None if (text := getattr(arguments, name)) is None else parse(text)
     except ValueError as error:

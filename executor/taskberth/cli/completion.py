@@ -12,6 +12,11 @@ from argcomplete.finders import CompletionFinder
 
 from taskberth.cli.main import COMMANDS, command_module
 from taskberth.errors import TaskberthError
+lazy from taskberth.cache import locations
+lazy from taskberth.machine.machine import Machine
+lazy from taskberth.profiles.accelerators import ANY_GPU, HEALTHOMICS_TYPES
+lazy from taskberth.runs.record import list_records
+lazy from taskberth.settings import RUNTIMES, CacheBehavior, Settings
 
 _RUNS_OFFERED = 50
 _PATHS = ("FILE", "DIR", "PATH", "WORKFLOW", "COMMAND")  # as the help names such values
@@ -53,37 +58,24 @@ def _values(prefix: str, action: Action, parsed_args: Namespace, **others: Any) 
 
 
 def _runtimes(arguments: Namespace) -> Iterable[str]:
-    from taskberth.settings import RUNTIMES
-
     return RUNTIMES
 
 
 def _behaviors(arguments: Namespace) -> Iterable[str]:
-    from taskberth.settings import CacheBehavior
-
     return get_args(CacheBehavior)
 
 
 def _gpu_types(arguments: Namespace) -> Iterable[str]:
-    from taskberth.machine.machine import Machine
-    from taskberth.profiles.accelerators import ANY_GPU, HEALTHOMICS_TYPES
-    from taskberth.settings import Settings
-
     machine = Machine(Settings.load(arguments.config))
     here = {name for card in machine.cards for name in machine.serving.types(card)}
     return [ANY_GPU, *sorted(here.union(HEALTHOMICS_TYPES))]
 
 
 def _caches(arguments: Namespace) -> Iterable[str]:
-    from taskberth.cache import locations
-
     return locations.names()
 
 
 def _runs(arguments: Namespace) -> Iterable[str]:
-    from taskberth.runs.record import list_records
-    from taskberth.settings import Settings
-
     paths = list_records(Settings.load(arguments.config).state_folder)
     return ["last", *(path.stem for path in paths[-_RUNS_OFFERED:])]
 

@@ -6,8 +6,10 @@ import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from importlib import import_module
 from types import ModuleType
+lazy from importlib.metadata import version
 
 from taskberth.errors import TaskberthError, did_you_mean
+lazy from taskberth.runs.wording import printable
 
 # Each has a module here, with `configure(parser)` and `main(arguments) -> exit code`.
 COMMANDS = {
@@ -49,8 +51,6 @@ def main() -> int:
 
 
 def report(error: Exception, code: int) -> int:
-    from taskberth.runs.wording import printable
-
     print("taskberth:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
     return code
 
@@ -101,8 +101,6 @@ def _top_level(words: list[str]) -> int:
     if words and not words[0].startswith("-"):
         parser.error(f"there is no command {words[0]!r}{did_you_mean(words[0], COMMANDS)}")
     if parser.parse_args(words).version:
-        from importlib.metadata import version
-
         print("taskberth", version("taskberth"))
         return 0
     parser.print_help(sys.stderr)

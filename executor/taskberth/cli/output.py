@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+lazy import json
 
 import msgspec
 
@@ -10,8 +11,6 @@ from taskberth.runs.wording import printable
 
 def json_text(value: object) -> str:
     """In ASCII, so that no name can drive the terminal."""
-    import json
-
     try:
         compact = json.dumps(msgspec.to_builtins(value))
         return msgspec.json.format(compact) + "\n"  # several times as quick as Python's own indent
@@ -23,7 +22,9 @@ def table_text(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str
     """Plain aligned text, which suits a pipe as well as a terminal."""
     cells = [[printable(str(cell)) for cell in row] for row in (map(str.upper, headings), *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)
+    return "".join(
+        "  ".join(map(str.ljust, row, widths, strict=False)).rstrip() + "\n" for row in cells
+    )
 
 
 def print_json(value: object) -> None:

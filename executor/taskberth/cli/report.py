@@ -18,6 +18,7 @@ from taskberth.reports.report import make_report
 from taskberth.reports.spreadsheet import report_csv, to_csv
 from taskberth.runs.record import find_record
 from taskberth.runs.wording import printable
+lazy from taskberth.reports.page import render_page
 
 _BY_SUFFIX = {".html": "html", ".htm": "html", ".csv": "csv", ".json": "json", ".toml": "advice"}
 
@@ -67,8 +68,6 @@ def main(arguments: Namespace) -> int:
     elif form == "advice":
         _write(report.settings, output, replace=False)
     else:
-        from taskberth.reports.page import render_page
-
         output = output or Path(f"{record.stem}.html")
         _write(render_page(report), output)
         print_lines(f"wrote {output.absolute()}")

@@ -5,6 +5,7 @@ import itertools
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+lazy from fnmatch import fnmatchcase
 
 from taskberth.cli import options
 from taskberth.cli.output import print_json, print_lines, print_table
@@ -146,8 +147,6 @@ def _show(arguments: Namespace) -> None:
 
 
 def _matching(history: History, pattern: str) -> list[Call]:
-    from fnmatch import fnmatchcase
-
     calls = [
         call
         for call in history.calls

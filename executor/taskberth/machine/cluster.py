@@ -13,6 +13,7 @@ from taskberth.machine.limits import Limits
 from taskberth.machine.machine import Machine
 from taskberth.settings.slurm import SlurmType
 from taskberth.units import counted
+lazy from taskberth.machine.slurm_client import ask_slurm
 
 # As in "gpu:l4:2(S:0-1)", or "gpu:2" with no type.
 _GPU_GRES = re.compile(r"(?:^|,)(gpu(?::[^:,()]+)??)(?::no_consume)?:(\d+)(?=$|[,(])")
@@ -102,8 +103,6 @@ class Cluster(Machine):
 
     @cached_property
     def _rows(self) -> list[_Row]:
-        from taskberth.machine.slurm_client import ask_slurm
-
         site = self.settings.slurm
         named = site.partition or any(how.partition for how in site.types.values())
         hidden_too = ["--all"] if named else []

@@ -2,15 +2,12 @@
 
 import os
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from taskberth.machine.allocation import slurm_allocation
 from taskberth.machine.cards import Card, CardUuid, Serving, visible
 from taskberth.machine.limits import Limits, find_limits
 from taskberth.settings import Settings
-
-if TYPE_CHECKING:
-    from taskberth.machine.nvml import Nvml, Reading
+lazy from taskberth.machine.nvml import Nvml, Reading
 
 
 class Machine:
@@ -29,9 +26,7 @@ class Machine:
         return find_limits(self.settings)
 
     @cached_property
-    def nvml(self) -> "Nvml":
-        from taskberth.machine.nvml import Nvml
-
+    def nvml(self) -> Nvml:
         return Nvml()
 
     @cached_property
@@ -58,5 +53,5 @@ class Machine:
     def distances(self) -> dict[frozenset[CardUuid], int]:
         return self.nvml.distances(self.cards)
 
-    def read(self, uuid: CardUuid) -> "Reading":
+    def read(self, uuid: CardUuid) -> Reading:
         return self.nvml.read(uuid)

@@ -27,7 +27,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
         cpus: float | None = None,
         memory_bytes: int | None = None,
         wait_minutes: int | None = None,
-    ) -> "Profile":
+    ) -> Profile:
         """An entry of a fallback order, with HealthOmics' defaults and rounding."""
         default_cpus, default_gib, wait = 1, 1, None
         if gpu_type:
@@ -51,7 +51,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
         cpus: float | None = None,
         memory_bytes: int | None = None,
         wait_minutes: int | None = None,
-    ) -> "Profile":
+    ) -> Profile:
         """The request of a task that has no fallback order."""
         return cls(
             gpu_type=gpu_type,

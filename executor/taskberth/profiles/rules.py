@@ -310,7 +310,7 @@ def _coerced(field: Field) -> Field:
         try:
             number = float(value)
             value = number if field.name == CPU else math.ceil(number)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             pass  # left as text, and reported as the wrong type
     return msgspec.structs.replace(field, value=value)
 

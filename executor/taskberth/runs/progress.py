@@ -9,6 +9,7 @@ from taskberth.runs import events
 from taskberth.runs.summary import Summary
 from taskberth.runs.wording import describe, printable
 from taskberth.units import show_bytes
+lazy from taskberth.runs.live import LiveProgress
 
 _PROGRESS_LINE_EVERY_SECONDS = 10.0
 
@@ -69,7 +70,5 @@ def _to_stderr(line: str, is_warning: bool, prefix: str = "") -> None:
 
 def progress_for_stderr() -> Callable[[events.Event], None]:
     if sys.stderr.isatty():
-        from taskberth.runs.live import LiveProgress
-
         return LiveProgress()
     return PlainProgress()

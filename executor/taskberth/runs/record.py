@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Union
+lazy import json
 
 import msgspec
 
@@ -48,8 +49,6 @@ class Record:
         try:
             line = msgspec.json.encode(fields)
         except UnicodeEncodeError:  # a file name that is not UTF-8
-            import json
-
             line = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
         with self._lock:
             if not self._file.closed:
@@ -106,7 +105,7 @@ def find_record(state_folder: Path, run: str) -> Path:
 def parse_header(line: bytes) -> Header:
     try:
         return msgspec.json.decode(line, type=Header)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return Header(0.0, RECORD_VERSION)
 
 
@@ -128,7 +127,7 @@ def parse_events(lines: Iterable[bytes]) -> Iterator[tuple[float, Event]]:
     for line in lines:
         try:
             yield stamp(line).time, event(line)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
 
 

@@ -5,16 +5,19 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 from taskberth.errors import LaunchError
 from taskberth.runs import events
 from taskberth.runtimes.apptainer.program import Program, find_program
 from taskberth.runtimes.base import Owner, Runtime
 from taskberth.settings import Settings
-
-if TYPE_CHECKING:
-    from taskberth.runtimes.docker.engine import Engine
+lazy from taskberth.runtimes.apptainer.runtime import ApptainerRuntime
+lazy from taskberth.runtimes.docker.daemon import Docker, docker_answers
+lazy from taskberth.runtimes.docker.engine import Engine
+lazy from taskberth.runtimes.docker.orphans import stop_orphans
+lazy from taskberth.runtimes.docker.runtime import DockerRuntime
+lazy from taskberth.runtimes.host import HostRuntime
+lazy from taskberth.runtimes.podman.engine import Podman, own_id_prefix
 
 
 def open_runtime(
@@ -26,23 +29,14 @@ def open_runtime(
     cancelled: threading.Event,
 ) -> Runtime:
     if name == "host":
-        from taskberth.runtimes.host import HostRuntime
-
         return HostRuntime(owner)
     if name == "apptainer":
-        from taskberth.runtimes.apptainer.runtime import ApptainerRuntime
-
         return ApptainerRuntime(settings, owner, emit, cancelled)
-    from taskberth.runtimes.docker.runtime import DockerRuntime
-
     return DockerRuntime(open_engine(name, settings.host_paths), owner, many_calls, emit, cancelled)
 
 
-def open_engine(name: str, host_paths: Mapping[str, str] | None = None) -> "Engine":
+def open_engine(name: str, host_paths: Mapping[str, str] | None = None) -> Engine:
     """Docker or Podman, which must be closed. Raises LaunchError if it cannot be used."""
-    from taskberth.runtimes.docker.daemon import Docker
-    from taskberth.runtimes.podman.engine import Podman
-
     engine = Podman(host_paths) if name == "podman" else Docker(host_paths)
     try:
         engine.check_usable()
@@ -58,9 +52,6 @@ def runtime_name(settings: Settings, image: str | None) -> str:
 
 
 def stop_containers(engine_id: str, run: str, entry_id: str) -> bool:
-    from taskberth.runtimes.docker.orphans import stop_orphans
-    from taskberth.runtimes.podman.engine import own_id_prefix
-
     is_podman = engine_id.startswith("podman:")
     if is_podman and not engine_id.startswith(own_id_prefix()):
         return False
@@ -77,8 +68,6 @@ def _first_that_answers() -> str:
     may_have_podman = shutil.which("podman") or os.environ.get("CONTAINER_HOST")
     if not (may_have_podman or find_program()):
         return "docker"
-    from taskberth.runtimes.docker.daemon import docker_answers
-
     if docker_answers():
         return "docker"
     if may_have_podman and _starts(lambda: open_engine("podman").close()):

@@ -38,7 +38,7 @@ class HostRuntime:
     def fetch(self, image: Image) -> None:
         return None
 
-    def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> "HostProcess":
+    def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> HostProcess:
         try:
             return HostProcess(launch, allotment, self._owner)
         except OSError as error:
@@ -71,7 +71,7 @@ class HostProcess:
             self._processes.kill_all()
             raise
 
-    def _spawn(self, launch: Launch) -> "subprocess.Popen[bytes]":
+    def _spawn(self, launch: Launch) -> subprocess.Popen[bytes]:
         inherited = os.environ if launch.inherit_env else {}
         env = {**inherited, **launch.env, **self._allotment.env, **self._processes.env}
         with contextlib.ExitStack() as files:

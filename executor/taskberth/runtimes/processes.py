@@ -89,7 +89,7 @@ class TaskProcesses:
             # A zombie with more threads than its first is still at work.
             fields = stat_fields(pid)
             return fields[0] != b"Z" or int(fields[17]) > 1
-        except (OSError, IndexError):  # gone, or another user's
+        except OSError, IndexError:  # gone, or another user's
             return False
 
     def _has_lease(self, pid: int) -> bool:

@@ -4,8 +4,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
+lazy import difflib
+lazy import tomllib
+lazy from fnmatch import fnmatchcase
 
 import msgspec
+lazy from platformdirs.unix import Unix
 
 from taskberth.errors import UsageError
 from taskberth.settings.slurm import SlurmSettings, read_slurm_table
@@ -67,7 +71,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     slurm: SlurmSettings = SlurmSettings()
 
     @classmethod
-    def load(cls, config: str | None = None, **flags: object) -> "Settings":
+    def load(cls, config: str | None = None, **flags: object) -> Settings:
         """Read every source. Flags are written as on the command line: `max_wait="5m"`."""
         values: dict[str, Any] = {}
         for path in _files(config or os.environ.get("TASKBERTH_CONFIG")):
@@ -93,8 +97,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def for_task(self, task: str) -> TaskSettings:
         """Each key comes from the first table that matches the name and has that key."""
-        from fnmatch import fnmatchcase
-
         values: dict[str, Any] = {"gpu_memory": self.gpu_memory}
         for pattern, table in reversed(self.tasks):
             values |= table if fnmatchcase(task, pattern) else {}
@@ -102,8 +104,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def user_folder(kind: Literal["config", "cache", "state"]) -> Path:
-    from platformdirs.unix import Unix
-
     return Path(getattr(Unix("taskberth"), f"user_{kind}_dir"))
 
 
@@ -129,14 +129,10 @@ def _read_variables() -> dict[str, Any]:
 def _looks_like_a_typo(key: str) -> bool:
     if key == "config" or key.startswith(("task_", "test_")):
         return False
-    import difflib
-
     return bool(difflib.get_close_matches(key, PARSERS, cutoff=0.85))
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    import tomllib
-
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

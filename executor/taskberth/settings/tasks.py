@@ -9,6 +9,8 @@ from taskberth.errors import UsageError, did_you_mean
 from taskberth.profiles.profile import Profile
 from taskberth.settings.values import convert, parse_with, switch, whole_number
 from taskberth.units import parse_mib
+lazy from taskberth.profiles import rules
+lazy from taskberth.profiles.findings import Place, errors_in
 
 _PARSERS: dict[str, Callable[[str], object]] = {
     "gpus": whole_number(0, 1024),
@@ -66,9 +68,6 @@ def read_task_table(table: Mapping[str, object], source: str) -> dict[str, Any]:
 
 def _read_fallback(value: object, source: str) -> tuple[Profile, ...]:
     """By HealthOmics' rules, except that any type may be named, as it never leaves this machine."""
-    from taskberth.profiles import rules
-    from taskberth.profiles.findings import Place, errors_in
-
     tables = convert(value, list[dict[str, str | int | float | bool]], source)
     place = Place(source, 0)
     drafts = [

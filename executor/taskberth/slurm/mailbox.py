@@ -33,7 +33,7 @@ class Failure(msgspec.Struct, frozen=True):
     fields: dict[str, Any]
 
     @classmethod
-    def of(cls, error: Exception) -> "Failure":
+    def of(cls, error: Exception) -> Failure:
         return cls(type(error), str(error), vars(error))
 
     def error(self, place: str) -> Exception:

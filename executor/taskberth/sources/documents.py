@@ -4,6 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+lazy from ruamel.yaml import YAML
+lazy from ruamel.yaml.error import YAMLError
+
 from taskberth.errors import UsageError
 
 _MOST_YAML_VALUES = 5_000_000  # once its aliases are expanded
@@ -35,9 +38,6 @@ def why_unreadable(error: BaseException) -> str:
 
 def _parse_yaml(text: str) -> object:
     """As the same data in JSON would be read: keys and dates are text."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
     left = _MOST_YAML_VALUES
 
     def plain(value: object) -> object:

@@ -74,7 +74,7 @@ class Downloads:
                 meter.close()  # after a failure, this stops the others
         return paths
 
-    def _download(self, wanted: S3Object, path: Path, meter: "_Meter") -> None:
+    def _download(self, wanted: S3Object, path: Path, meter: _Meter) -> None:
         meter.add(0)
         with self._building(path) as partial:
             if _is_whole(wanted, path):  # another run has just fetched it
@@ -192,7 +192,7 @@ def _finish(path: Path) -> None:
 def _is_whole(wanted: S3Object, path: Path) -> bool:
     try:
         found = path.lstat()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return False
     return (found.st_size, found.st_mtime) == (wanted.size, _FINISHED_AT)
 

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import boto3
 import botocore
@@ -26,8 +26,6 @@ _ATTEMPTS = 5
 _REFUSED = (400, 401, 403)  # an expired token gives 400
 _CHANGED = "it changed while it was being downloaded"
 
-_Result = TypeVar("_Result")
-
 
 class S3Object(NamedTuple):
     bucket: str
@@ -47,7 +45,7 @@ class S3:
         self._connecting = threading.Lock()
 
     def find(self, bucket: str, key: str) -> S3Object | None:
-        def head(client: "S3Client") -> S3Object | None:
+        def head(client: S3Client) -> S3Object | None:
             try:
                 found = client.head_object(Bucket=bucket, Key=key)
             except ClientError as error:
@@ -59,7 +57,7 @@ class S3:
         return self._ask(bucket, key, head)
 
     def list(self, bucket: str, prefix: str) -> list[S3Object]:
-        def read_pages(client: "S3Client") -> list[S3Object]:
+        def read_pages(client: S3Client) -> list[S3Object]:
             found: list[S3Object] = []
             pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
             for page in pages:
@@ -78,13 +76,13 @@ class S3:
         config = TransferConfig(max_concurrency=_PARTS_AT_ONCE, preferred_transfer_client="classic")
         config.use_threads = wanted.size >= config.multipart_threshold
 
-        def download(client: "S3Client") -> None:
+        def download(client: S3Client) -> None:
             into.truncate(into.seek(0))
             client.download_fileobj(bucket, key, into, Callback=progress, Config=config)
 
         self._ask(bucket, key, download)
 
-    def _ask(self, bucket: str, key: str, request: "Callable[[S3Client], _Result]") -> _Result:
+    def _ask[Result](self, bucket: str, key: str, request: Callable[[S3Client], Result]) -> Result:
         """A public bucket may refuse stale credentials, and yet answer a request with none."""
         with _explained(bucket, key):
             preferred = self._client_for.get(bucket)
@@ -99,7 +97,7 @@ class S3:
             self._client_for[bucket] = last
             return result
 
-    def _connect(self) -> "tuple[S3Client, ...]":
+    def _connect(self) -> tuple[S3Client, ...]:
         with self._connecting:
             if not self._clients:
                 session = boto3.Session()
@@ -107,7 +105,7 @@ class S3:
                 self._clients = [self._client(session, way) for way in (*signed, botocore.UNSIGNED)]
             return tuple(self._clients)
 
-    def _client(self, session: boto3.Session, signature: Any) -> "S3Client":
+    def _client(self, session: boto3.Session, signature: Any) -> S3Client:
         config = Config(
             signature_version=signature,
             retries={"mode": "standard", "total_max_attempts": _ATTEMPTS},

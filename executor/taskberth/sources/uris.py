@@ -3,15 +3,12 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from taskberth.errors import SourceError, quoted
 from taskberth.runs import events
 from taskberth.settings import Settings
 from taskberth.sources.placeholders import filled, unfilled
-
-if TYPE_CHECKING:
-    from taskberth.sources.downloads import Downloads
+lazy from taskberth.sources.downloads import Downloads
 
 # Nothing but the settings can say where these are.
 _ONLY_ON_AWS = ("omics://",)
@@ -74,8 +71,6 @@ class Uris:
             return path
         with self._opening:
             if not self._downloads:
-                from taskberth.sources.downloads import Downloads
-
                 self._downloads = Downloads(self._settings, self._emit, self._cancelled)
         return self._downloads.get(filled(uri, self._settings.placeholders), folder)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 import msgspec
+lazy import psutil
 
 from taskberth.runtimes.footprint import Footprint
 from taskberth.runtimes.processes import memory_bytes, stat_fields
@@ -37,7 +38,6 @@ def open_meter(footprint: Callable[[], Footprint | None]) -> Meter | None:
 
 def _family(pids: Sequence[int], container_id: str) -> Callable[[], Footprint | None]:
     """The processes of a container that has no cgroup, as under a rootless engine on version 1."""
-    import psutil
 
     def living() -> Footprint | None:
         with contextlib.suppress(psutil.Error):

@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from taskberth.machine.cards import Card
 from taskberth.machine.machine import Machine
@@ -13,9 +12,7 @@ from taskberth.runs.usage import Usage
 from taskberth.runtimes.base import Process
 from taskberth.runtimes.footprint import HasTotals, MeasuredElsewhere
 from taskberth.usage.tally import CardTally, Tally
-
-if TYPE_CHECKING:
-    from taskberth.usage.meters import Meter
+lazy from taskberth.usage.meters import Meter, open_meter
 
 # Finding a container's cgroup costs a call to its engine, which shorter tasks are spared.
 _FIRST_LOOK_SECONDS = 0.25
@@ -52,8 +49,6 @@ class Measurement:
             return self._tally.usage()
 
     def sample(self, machine: Machine, among: int) -> None:
-        from taskberth.usage.meters import open_meter
-
         self._meter = meter = self._meter or open_meter(self._process.footprint)
         worked = time.thread_time()
         sample = meter.read() if meter else None

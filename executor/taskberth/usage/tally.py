@@ -2,14 +2,11 @@
 
 import os
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
 from taskberth.runs.usage import CardUsage, Usage
 from taskberth.runtimes.footprint import Totals
-
-if TYPE_CHECKING:
-    from taskberth.machine.nvml import Activity
-    from taskberth.usage.meters import Sample
+lazy from taskberth.machine.nvml import Activity
+lazy from taskberth.usage.meters import Sample
 
 # Over less, the kernel's clock ticks would show as bursts.
 _CPU_WINDOW_SECONDS = 1.0
@@ -41,7 +38,7 @@ class CardTally:
         self._total_mib, self._shared = total_mib, shared
         self._load, self._memory = _Series(_LOAD_LAG_SECONDS), _Series()
 
-    def add(self, age: float, activity: "Activity", own_pids: Collection[int]) -> None:
+    def add(self, age: float, activity: Activity, own_pids: Collection[int]) -> None:
         if self._shared:
             self._memory.add(age, _own_mib(activity.mib_by_pid, own_pids))
         else:
@@ -76,7 +73,7 @@ class Tally:
         self._spike_bytes: int | None = None
         self._window: tuple[float, float] | None = None  # its first age and CPU time
 
-    def add(self, age: float, sample: "Sample") -> None:
+    def add(self, age: float, sample: Sample) -> None:
         self._memory.add(age, sample.memory_bytes)
         self._spike_bytes = sample.spike_bytes or self._spike_bytes
         if sample.cpu_seconds is None:

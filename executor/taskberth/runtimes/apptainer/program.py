@@ -26,7 +26,7 @@ class Program:
         try:
             said = subprocess.run([self.path, "--version"], capture_output=True, check=True).stdout
             name, *_, self.version = said.decode().split()
-        except (OSError, ValueError, subprocess.CalledProcessError):
+        except OSError, ValueError, subprocess.CalledProcessError:
             raise LaunchError(f"`{self.path} --version` fails. {remedy}") from None
         self.title = "Apptainer" if name == "apptainer" else "Singularity"
         self.variable_prefix = f"{self.title.upper()}ENV_"

@@ -52,7 +52,7 @@ class ApptainerRuntime:
         if not is_the_same:
             raise LaunchError(f"the image {path} has changed since the run began. Run it again")
 
-    def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> "Container":
+    def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> Container:
         self.fetch(image := required(image))
         program, variables = self._program, command.task_variables(launch, allotment)
         refuse_raw_bytes(program.title, launch.argv, launch.mounts, variables)

@@ -20,6 +20,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+lazy from blake3 import blake3
+
 from taskberth.errors import Cancelled, LaunchError
 from taskberth.runs import events
 from taskberth.runtimes.apptainer.program import Program
@@ -164,7 +166,7 @@ def _pull(program: Program, reference: str, into: Path, cancelled: threading.Eve
             )
 
 
-def _stop(pull: "subprocess.Popen[bytes]") -> None:
+def _stop(pull: subprocess.Popen[bytes]) -> None:
     os.killpg(pull.pid, signal.SIGINT)  # which lets it delete what it has unpacked
     try:
         pull.wait(2)
@@ -174,8 +176,6 @@ def _stop(pull: "subprocess.Popen[bytes]") -> None:
 
 
 def _hash(path: Path, cancelled: threading.Event) -> str:
-    from blake3 import blake3
-
     digest = blake3()
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK):

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import docker
 import msgspec
@@ -29,9 +29,7 @@ from taskberth.runtimes.docker.engine import ENGINE_ERRORS, explain
 from taskberth.runtimes.docker.holders import Holder
 from taskberth.runtimes.docker.terminal import Terminal, on_a_terminal
 from taskberth.runtimes.footprint import Footprint
-
-if TYPE_CHECKING:
-    from taskberth.runtimes.docker.runtime import DockerRuntime
+lazy from taskberth.runtimes.docker.runtime import DockerRuntime
 
 _REMOVED = Interrupted("its container was removed")
 _NETWORK_LOST = Interrupted("the container that held its network was stopped")
@@ -42,7 +40,7 @@ _WRAPPER_BYTES = 4096
 
 class Container:
     def __init__(
-        self, runtime: "DockerRuntime", launch: Launch, image: Image, allotment: Allotment
+        self, runtime: DockerRuntime, launch: Launch, image: Image, allotment: Allotment
     ) -> None:
         self._runtime, self._engine = runtime, runtime.engine
         self._launch, self._image = launch, image
