@@ -86,9 +86,9 @@ def test_a_busy_card_makes_a_task_fall_back(lab, card, holder):
 
 
 def test_the_example_counts_the_same_on_the_card(lab, card):
-    if lab.run(sys.executable, "-c", "import cupy", check=False).returncode:
+    if lab.run("python3", "-c", "import cupy", check=False).returncode:
         pytest.skip("CuPy is not installed")
-    script = [sys.executable, REPOSITORY / "examples/kmers/kmers.py"]
+    script = ["python3", REPOSITORY / "examples/kmers/kmers.py"]
     lab.run(*script, "simulate", "--seed", 1, "--shards", 1, "--reads", 5000)
     count = [*script, "count", "-k", 21, "reads-0000.fastq", "--output"]
     assert lab.run("taskberth", "exec", *count, "cpu.npy").stdout == "cpu\n"
