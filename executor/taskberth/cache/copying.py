@@ -74,7 +74,8 @@ def _clone_or_copy(source: int, target: int, size: int, check_cancel: Callable[[
         pass  # this file system cannot share blocks between files
     if size > _COPY_BYTES:
         _allocate(target, size)
-    done, within_file_system = 0, True
+    # A Python built against an old glibc, as conda-forge's is, lacks that call.
+    done, within_file_system = 0, hasattr(os, "copy_file_range")
     while done < size:
         check_cancel()
         count = min(_COPY_BYTES, size - done)
