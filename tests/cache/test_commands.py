@@ -118,7 +118,7 @@ def test_settings_edited_by_hand_are_read_or_refused_by_name(cache):
         (["list", "--cache", "typo"], "there is no cache typo"),
         (["show", "../x"], "no entry has a key"),
         (["show", ""], "3 entries have"),
-        (["why", "last"], "no run is recorded"),
+        (["why"], "no run is recorded"),
         (["create", "../x"], "cannot name a cache"),
         (["create", "x", "--group", "no-such-group"], "there is no group"),
         (["create", "x", "--group", "9" * 30], "cannot create the cache"),

@@ -196,3 +196,13 @@ def test_a_mistake_names_the_next_step(lab, words, advice):
     lab.write("mine.toml", "priority = 1")
     result = lab.run("taskberth", *words.split(), check=False)
     assert (result.returncode, advice in result.stderr) == (2, True), result.stderr
+
+
+def test_cache_why_and_show_find_a_call_by_a_name_that_looks_like_a_pattern(lab):
+    run = MadeUp()
+    run.hit("index ([id:a])", 1, 60)
+    run.hit("other", 1, 60)
+    run.write(lab.state_dir())
+    for command in ("cache why", "runs show"):
+        found = lab.run("taskberth", *command.split(), "last", "index ([id:a])", "--json").stdout
+        assert [call["call"] for call in json.loads(found)["calls"]] == ["index ([id:a])"]

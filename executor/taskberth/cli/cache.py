@@ -14,53 +14,49 @@ from taskberth.cli import options
 from taskberth.cli.cache_tables import print_caches, print_entries, print_entry, print_outcomes
 from taskberth.errors import UsageError
 from taskberth.runs.cache_outcomes import cache_outcomes
+from taskberth.runs.call_names import matching
 from taskberth.runs.record import find_record
 from taskberth.settings import parse_behavior
-from taskberth.units import counted, parse_bytes, parse_seconds, show_bytes
+from taskberth.units import counted, show_bytes
 
 _TASK_HELP = "only tasks whose name matches, as in 'align*'"
 
 
 def configure(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="ACTION")
-
-    def action(name: str, handler: Callable[[Namespace], int], text: str) -> ArgumentParser:
-        sub = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
-        sub.set_defaults(handler=handler)
-        options.add_json(sub)
-        options.add_settings(sub, () if name in ("create", "why") else ["cache"])
-        return sub
+    action = options.add_actions(parser)
 
     add = action("create", _create, "make a named cache, or change one").add_argument
     add("name", metavar="NAME", help="`default` is the one that runs use unless told otherwise")
     add("--location", metavar="DIR", type=Path, help="its folder, which may be a cache already")
-    add("--behavior", metavar="WHEN", help="on-failure (the default) or always")
-    add(
-        "--max-size", metavar="SIZE", help="past this, drop the least recently used; 0 for no limit"
-    )
+    text = "on-failure (the default) or always"
+    add("--behavior", metavar="WHEN", type=options.typed(parse_behavior), help=text)
+    text = "past this, drop the least recently used; 0 for no limit"
+    add("--max-size", metavar="SIZE", type=options.size, help=text)
     add("--group", help="share it with this Unix group")
 
-    add = action("list", _list, "list a cache's entries, or the named caches").add_argument
+    text = "list a cache's entries, or the named caches"
+    add = action("list", _list, text, ["cache"]).add_argument
     add("--task", metavar="PATTERN", default="*", help=_TASK_HELP)
     add("--caches", action="store_true", help="list the named caches instead")
 
-    add = action("show", _show, "show one entry").add_argument
+    add = action("show", _show, "show one entry", ["cache"]).add_argument
     add("key", metavar="KEY", help="its key, or the start of it")
 
-    add = action("why", _why, "say why a run's tasks hit or missed").add_argument
-    add("run", metavar="RUN", help="a run's id, or `last`")
-    add("task", metavar="TASK", nargs="?", help="a task's or a call's name, or a pattern")
+    asks_why = action("why", _why, "say why a run's tasks hit or missed")
+    options.add_run(asks_why)
+    text = "a task's or a call's name, or a pattern"
+    asks_why.add_argument("task", metavar="TASK", nargs="?", help=text)
 
-    action("verify", _verify, "read every entry in full, and list the damaged")
+    action("verify", _verify, "read every entry in full, and list the damaged", ["cache"])
 
-    add = action(
-        "prune", _prune, "delete the entries that match all the given filters"
-    ).add_argument
-    add("--older-than", metavar="TIME", help="not used for this long, as in 30d")
+    text = "delete the entries that match all the given filters"
+    add = action("prune", _prune, text, ["cache"]).add_argument
+    add("--older-than", metavar="TIME", type=options.age, help="not used for this long, as in 30d")
     add("--task", metavar="PATTERN", help=_TASK_HELP)
     add("--old-versions", action="store_true", help="in an earlier format, which is never reused")
     add("--damaged", action="store_true", help="that `verify` would list")
-    add("--max-size", metavar="SIZE", help="and then the least recently used, down to this size")
+    text = "and then the least recently used, down to this size"
+    add("--max-size", metavar="SIZE", type=options.size, help=text)
     add("--dry-run", action="store_true", help="only say what would be deleted")
 
 
@@ -72,22 +68,6 @@ def main(arguments: Namespace) -> int:
     except (OSError, Unusable) as error:
         raise UsageError(f"cannot use the cache: {why(error)}") from None
     return code
-
-
-def _parsed[Parsed](
-    arguments: Namespace, name: str, parse: Callable[[str], Parsed]
-) -> Parsed | None:
-    try:
-        return None if (text := getattr(arguments, name)) is None else parse(text)
-    except ValueError as error:
-        raise UsageError(f"--{name.replace('_', '-')}: {error}") from None
-
-
-def _size_limit(text: str) -> int:
-    """A bare `50` is surely not fifty bytes, and would empty the cache."""
-    if (size := parse_bytes(text)) and not text.strip()[-1].isalpha():
-        raise ValueError(f"{text!r} has no unit; write it like 50GiB")
-    return size
 
 
 def _store(arguments: Namespace) -> Store:
@@ -103,8 +83,8 @@ def _create(arguments: Namespace) -> int:
         arguments.name,
         arguments.location,
         arguments.group,
-        behavior=_parsed(arguments, "behavior", parse_behavior),
-        max_bytes=_parsed(arguments, "max_size", _size_limit),
+        behavior=arguments.behavior,
+        max_bytes=arguments.max_size,
     )
     print_caches([arguments.name], arguments.json)
     return 0
@@ -135,13 +115,8 @@ def _show(arguments: Namespace) -> int:
 def _why(arguments: Namespace) -> int:
     record = find_record(options.load_settings(arguments).state_folder, arguments.run)
     outcomes = cache_outcomes(record)
-    if pattern := arguments.task:
-        tasks = ", ".join(sorted({outcome.task for outcome in outcomes})) or "none"
-        outcomes = [
-            o for o in outcomes if fnmatchcase(o.task, pattern) or fnmatchcase(o.call, pattern)
-        ]
-        if not outcomes:
-            raise UsageError(f"no task of run {record.stem} matches {pattern!r}; it had: {tasks}")
+    if arguments.task is not None:
+        outcomes = matching(outcomes, arguments.task, record.stem)
     print_outcomes(record.stem, outcomes, arguments.json)
     return 0
 
@@ -161,15 +136,10 @@ def _is_damaged(entry: upkeep.Listed) -> bool:
 
 
 def _prune(arguments: Namespace) -> int:
-    store = _store(arguments)
-    max_bytes = _parsed(arguments, "max_size", _size_limit)
+    store, max_bytes = _store(arguments), arguments.max_size
     filters: list[Callable[[upkeep.Listed], bool]] = []
-    if (age := _parsed(arguments, "older_than", parse_seconds)) is not None:
-        if age and not arguments.older_than.strip()[-1].isalpha():
-            raise UsageError(
-                f"--older-than: {arguments.older_than!r} has no unit; write it like 30d"
-            )
-        filters.append(lambda entry: time.time() - entry.last_used >= age)
+    if arguments.older_than is not None:
+        filters.append(lambda entry: time.time() - entry.last_used >= arguments.older_than)
     if arguments.task is not None:
         filters.append(lambda entry: fnmatchcase(entry.task, arguments.task))
     if arguments.old_versions:

@@ -10,6 +10,7 @@ from taskberth.cli.output import print_json, print_table
 from taskberth.runs.cache_outcomes import CacheOutcome
 from taskberth.runs.wording import printable
 from taskberth.units import show_bytes, show_seconds
+lazy from taskberth.reports.wording import show_time
 
 
 def print_caches(names: Sequence[str], as_json: bool) -> None:
@@ -62,9 +63,8 @@ def print_entry(entry: Manifest, as_json: bool) -> None:
     if as_json:
         print_json(entry)
         return
-    made = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.created))
     print(printable(f"{entry.key}: task {entry.task}, made by {entry.call} of run {entry.run}"))
-    print(f"at {made}, in {show_seconds(entry.seconds)}\n")
+    print(f"at {show_time(entry.created)}, in {show_seconds(entry.seconds)}\n")
     print_table(["key part", "value"], entry.key_parts.items())
     print()
     values = [(n, json.dumps(v, ensure_ascii=False)[:100]) for n, v in entry.other_outputs.items()]

@@ -17,6 +17,7 @@ lazy from taskberth.machine.machine import Machine
 lazy from taskberth.profiles.accelerators import ANY_GPU, HEALTHOMICS_TYPES
 lazy from taskberth.runs.record import list_records
 lazy from taskberth.settings import RUNTIMES, CacheBehavior, Settings
+lazy from taskberth.settings.values import SCHEDULERS
 
 _RUNS_OFFERED = 50
 _PATHS = ("FILE", "DIR", "PATH", "WORKFLOW", "COMMAND")  # as the help names such values
@@ -57,10 +58,6 @@ def _values(prefix: str, action: Action, parsed_args: Namespace, **others: Any) 
     return []
 
 
-def _runtimes(arguments: Namespace) -> Iterable[str]:
-    return RUNTIMES
-
-
 def _behaviors(arguments: Namespace) -> Iterable[str]:
     return get_args(CacheBehavior)
 
@@ -71,20 +68,17 @@ def _gpu_types(arguments: Namespace) -> Iterable[str]:
     return [ANY_GPU, *sorted(here.union(HEALTHOMICS_TYPES))]
 
 
-def _caches(arguments: Namespace) -> Iterable[str]:
-    return locations.names()
-
-
 def _runs(arguments: Namespace) -> Iterable[str]:
     paths = list_records(Settings.load(arguments.config).state_folder)
     return ["last", *(path.stem for path in paths[-_RUNS_OFFERED:])]
 
 
 _VALUES: dict[str, Callable[[Namespace], Iterable[str]]] = {
-    "runtime": _runtimes,
+    "runtime": lambda _: RUNTIMES,
+    "scheduler": lambda _: SCHEDULERS,
     "cache_behavior": _behaviors,
     "behavior": _behaviors,
     "gpu": _gpu_types,
-    "cache": _caches,
+    "cache": lambda _: locations.names(),
     "run": _runs,
 }

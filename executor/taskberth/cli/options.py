@@ -1,11 +1,12 @@
 """Options that several commands share."""
 
 import os
-from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
 
 from taskberth.errors import UsageError
 from taskberth.settings import RUNTIMES, Settings
+from taskberth.units import parse_bytes, parse_seconds
 
 # By setting: the value's name in the help (None for a switch), and the help.
 _FLAGS = {
@@ -44,6 +45,46 @@ def load_settings(arguments: Namespace) -> Settings:
 
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead")
+
+
+def add_actions(parser: ArgumentParser) -> Callable[..., ArgumentParser]:
+    """For a command like `cache list`. Returns the function that adds each action."""
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    def action(
+        name: str, handler: Callable[[Namespace], object], text: str, settings: Sequence[str] = ()
+    ) -> ArgumentParser:
+        sub = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
+        sub.set_defaults(handler=handler)
+        add_json(sub)
+        add_settings(sub, settings)
+        return sub
+
+    return action
+
+
+def add_run(parser: ArgumentParser) -> None:
+    text = "a run's id, a part of one, a record's path, or `last` (the default)"
+    parser.add_argument("run", metavar="RUN", nargs="?", help=text)
+
+
+def typed[Value](parse: Callable[[str], Value], example: str = "") -> Callable[[str], Value]:
+    """For argparse, which would hide the parser's message. With an example, a unit is required."""
+
+    def read(text: str) -> Value:
+        try:
+            value = parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+        if example and value and not text.strip()[-1].isalpha():
+            raise ArgumentTypeError(f"{text!r} has no unit; write it like {example}")
+        return value
+
+    return read
+
+
+# A bare `30` is surely not thirty seconds or bytes, and would have nearly everything pruned.
+age, size = typed(parse_seconds, "30d"), typed(parse_bytes, "50GiB")
 
 
 def add_env(parser: ArgumentParser) -> None:

@@ -9,7 +9,6 @@ import msgspec
 
 from taskberth.cli import options
 from taskberth.cli.output import json_text, print_lines, table_text
-from taskberth.cli.runs import add_run, age
 from taskberth.errors import UsageError
 from taskberth.reports import wording
 from taskberth.reports.gpu_hours import GpuHours, Share, gpu_hours
@@ -24,7 +23,7 @@ _BY_SUFFIX = {".html": "html", ".htm": "html", ".csv": "csv", ".json": "json", "
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_run(parser)
+    options.add_run(parser)
     text = "write here, in the format that its name ends in (default: RUN.html)"
     parser.add_argument("-o", "--output", metavar="FILE", type=Path, help=text)
     formats = parser.add_mutually_exclusive_group()
@@ -39,7 +38,7 @@ def configure(parser: ArgumentParser) -> None:
     text = f"memory to advise beyond the peak, as a fraction of it (default: {HEADROOM})"
     parser.add_argument("--headroom", metavar="N", type=_fraction, default=HEADROOM, help=text)
     text = "in place of one run, sum the GPU hours of this long, as in 7d"
-    parser.add_argument("--since", metavar="TIME", type=age, help=text)
+    parser.add_argument("--since", metavar="TIME", type=options.age, help=text)
     options.add_settings(parser)
 
 
@@ -59,7 +58,7 @@ def main(arguments: Namespace) -> int:
         return 0
     if output and not form:
         raise UsageError(f"-o {output}: end the name in .html, .csv, .json or .toml")
-    record = find_record(state_folder, arguments.run or "last")
+    record = find_record(state_folder, arguments.run)
     report = make_report(record, state_folder, arguments.headroom)
     if form == "csv":
         _write(report_csv(report), output)

@@ -4,44 +4,39 @@ import contextlib
 import itertools
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Sequence
-lazy from fnmatch import fnmatchcase
+from collections.abc import Sequence
 
 from taskberth.cli import options
 from taskberth.cli.output import print_json, print_lines, print_table
 from taskberth.errors import UsageError
 from taskberth.reports import wording
 from taskberth.reports.figures import totals
-from taskberth.reports.history import Call, History
+from taskberth.reports.history import Call
 from taskberth.reports.listing import Brief, newest_first, prunable
 from taskberth.reports.reading import read_history
+from taskberth.runs.call_names import matching
 from taskberth.runs.record import find_record
-from taskberth.units import counted, parse_seconds, show_seconds
+from taskberth.units import counted, show_seconds
 
 _LISTED, _FAILURES_SHOWN = 20, 5
 
 
 def configure(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="ACTION")
-
-    def action(name: str, handler: Callable[[Namespace], None], text: str) -> ArgumentParser:
-        sub = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
-        sub.set_defaults(handler=handler)
-        options.add_json(sub)
-        options.add_settings(sub)
-        return sub
+    action = options.add_actions(parser)
 
     add = action("list", _list, "list your runs, the latest first").add_argument
     text = f"list this many (default: {_LISTED}); 0 for all"
     add("--limit", metavar="N", type=_count, default=_LISTED, help=text)
 
     show = action("show", _show, "show each call of a run, and why any failed")
-    add_run(show)
+    options.add_run(show)
     text = "a task's or a call's name, or a pattern: show those in full"
     show.add_argument("task", metavar="TASK", nargs="?", help=text)
 
     add = action("prune", _prune, "delete the records of runs that have ended").add_argument
-    add("--older-than", metavar="TIME", type=age, help="that ended this long ago, as in 30d")
+    add(
+        "--older-than", metavar="TIME", type=options.age, help="that ended this long ago, as in 30d"
+    )
     add("--keep", metavar="N", type=_count, help="but for the latest N")
     add("--dry-run", action="store_true", help="only say what would be deleted")
 
@@ -50,22 +45,6 @@ def main(arguments: Namespace) -> int:
     arguments.state_folder = options.load_settings(arguments).state_folder
     arguments.handler(arguments)
     return 0
-
-
-def add_run(parser: ArgumentParser) -> None:
-    text = "a run's id, a part of one, a record's path, or `last` (the default)"
-    parser.add_argument("run", metavar="RUN", nargs="?", help=text)
-
-
-def age(text: str) -> float:
-    """A bare `30` is surely not thirty seconds."""
-    try:
-        seconds = parse_seconds(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
-    if seconds and not text.strip()[-1].isalpha():
-        raise ArgumentTypeError(f"{text!r} has no unit; write it like 30d")
-    return seconds
 
 
 def _count(text: str) -> int:
@@ -121,10 +100,10 @@ def _prune(arguments: Namespace) -> None:
 
 
 def _show(arguments: Namespace) -> None:
-    history = read_history(find_record(arguments.state_folder, arguments.run or "last"))
+    history = read_history(find_record(arguments.state_folder, arguments.run))
     sums = totals(history)
     if arguments.task is not None:
-        history.calls = _matching(history, arguments.task)
+        history.calls = matching(history.calls, arguments.task, history.brief.run)
     if arguments.json:
         print_json(history)
         return
@@ -144,18 +123,6 @@ def _show(arguments: Namespace) -> None:
         told = [*failed, *waiting][:_FAILURES_SHOWN]
     for call in told:
         print_lines("", *_details(call))
-
-
-def _matching(history: History, pattern: str) -> list[Call]:
-    calls = [
-        call
-        for call in history.calls
-        if any(name == pattern or fnmatchcase(name, pattern) for name in (call.task, call.call))
-    ]
-    if not calls:
-        tasks = ", ".join(history.by_task()) or "none"
-        raise UsageError(f"no task of run {history.brief.run} matches {pattern!r}; it had: {tasks}")
-    return calls
 
 
 def _print_calls(calls: Sequence[Call]) -> None:

@@ -2,6 +2,11 @@
 
 import threading
 from collections import Counter
+from collections.abc import Sequence
+from typing import Protocol
+lazy from fnmatch import fnmatchcase
+
+from taskberth.errors import UsageError
 
 
 class CallNames:
@@ -29,3 +34,21 @@ class CallNames:
     def __len__(self) -> int:
         with self._lock:
             return self._given.total()
+
+
+class _Named(Protocol):
+    call: str
+    task: str
+
+
+def matching[Call: _Named](calls: Sequence[Call], pattern: str, run: str) -> list[Call]:
+    """Those whose own name or whose task's is `pattern`, or matches it. Raises if none does."""
+    found = [
+        each
+        for each in calls
+        if any(name == pattern or fnmatchcase(name, pattern) for name in (each.task, each.call))
+    ]
+    if not found:
+        tasks = ", ".join(dict.fromkeys(each.task for each in calls)) or "none"
+        raise UsageError(f"no task of run {run} matches {pattern!r}; it had: {tasks}")
+    return found

@@ -83,8 +83,9 @@ def list_records(state_folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names)]
 
 
-def find_record(state_folder: Path, run: str) -> Path:
-    """`run` is an id, a part of one, `last`, or the path of a record."""
+def find_record(state_folder: Path, run: str | None) -> Path:
+    """`run` is an id, a part of one, `last` (the default), or the path of a record."""
+    run = run or "last"
     if run.endswith(".jsonl"):
         if not os.path.isfile(run):
             raise UsageError(f"there is no record {run}; check the path")
