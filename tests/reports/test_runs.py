@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from taskberth.runs import events
 from tests.cwl import running as cwl
 from tests.nextflow.running import Pipelines
 from tests.reports.made_up import MadeUp
@@ -119,6 +120,17 @@ def test_a_run_that_fails_outside_any_command_has_its_cause(lab):
     assert "absent.bam" in runs(lab, "show").partition("cause: ")[2]
 
 
+def test_failures_that_the_engine_went_on_after_do_not_hide_the_cause(lab):
+    run = MadeUp()
+    for n in range(6):
+        run.call(f"ignored-{n}", n, 1, code=1)
+    run.add(run.call("fatal", 10, 1, code=2), events.RunFailed("no such output"))
+    run.write(lab.state_dir(), "failed")
+    head, _, first, *_, last = runs(lab, "show").split("\n\n")
+    assert "cause: no such output" in head
+    assert (first.partition(":")[0], last.partition(";")[0]) == ("fatal", "and 2 more")
+
+
 def test_a_reservation_from_python_holds_its_card_until_it_ends(lab, gpus):
     gpus.install("L4")
     script = "import taskberth as t, time\nwith t.reserve(t.Request(gpus=['any'])): time.sleep(0.3)"
@@ -131,7 +143,7 @@ def test_a_cwl_tools_errors_outlast_their_file(lab):
     tool = cwl.tool("echo bad input >&2; exit 1", image=None, stderr="errors.txt")
     lab.write("tool.cwl", json.dumps({"cwlVersion": "v1.2", **tool}))
     lab.run("taskberth", "run", "tool.cwl", check=False)
-    assert "errors.txt, which ends:\n      bad input" in runs(lab, "show")
+    assert "errors.txt (gone), which ends:\n      bad input" in runs(lab, "show")
 
 
 def test_nextflow_calls_with_one_tag_stay_apart_and_a_retry_stays_with_its_call(lab, docker):

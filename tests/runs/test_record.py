@@ -3,6 +3,7 @@ import pytest
 from taskberth.errors import UsageError
 from taskberth.runs import events
 from taskberth.runs.record import Record, find_record, read_events
+from taskberth.runs.tail import last_lines
 
 
 def record(folder, run, *happenings):
@@ -34,3 +35,9 @@ def test_last_is_the_latest_even_within_one_second(tmp_path):
     assert find_record(tmp_path, "last") == find_record(tmp_path, "-aa") == latest
     with pytest.raises(UsageError, match="2 runs match"):
         find_record(tmp_path, "2027")
+
+
+def test_a_progress_bar_and_colours_do_not_hide_the_error_before_them(tmp_path):
+    bar = b"".join(b"\r%d%%" % percent for percent in range(50))
+    (tmp_path / "log").write_bytes(b"\x1b[1;31merror:\x1b[0m\tno genome\r\n" + bar + b"\r\n\n")
+    assert last_lines(str(tmp_path / "log")) == ["error:  no genome", "49%"]

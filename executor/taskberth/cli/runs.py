@@ -115,14 +115,14 @@ def _show(arguments: Namespace) -> None:
     )
     if history.calls:
         _print_calls(history.calls)
-    if arguments.task is not None:
-        told = history.calls
-    else:
-        failed = [call for call in history.calls if call.state == "failed"]
-        waiting = [call for call in history.calls if call.state == "waiting"]
-        told = [*failed, *waiting][:_FAILURES_SHOWN]
+    told, left = history.calls, 0
+    if arguments.task is None:
+        told = [*history.failures(), *(call for call in history.calls if call.state == "waiting")]
+        told, left = told[:_FAILURES_SHOWN], len(told[_FAILURES_SHOWN:])
     for call in told:
         print_lines("", *_details(call))
+    if left:
+        print_lines("", f"and {left} more; see one with `runs show {history.brief.run} CALL`")
 
 
 def _print_calls(calls: Sequence[Call]) -> None:
@@ -161,12 +161,17 @@ def _details(call: Call) -> list[str]:
         job = f", in {attempt.job}" if attempt.job else ""
         lines.append(f"  attempt {number} on {attempt.resource_type}{cards}{job}: {ending}")
         if attempt.stdout and attempt.stdout != attempt.stderr:
-            lines.append(f"    output: {attempt.stdout}")
+            lines.append(f"    output: {_log(attempt.stdout)}")
         if attempt.stderr:
             lines.append(
-                f"    errors: {attempt.stderr}" + ", which ends:" * any(attempt.stderr_tail)
+                f"    errors: {_log(attempt.stderr)}" + ", which ends:" * any(attempt.stderr_tail)
             )
         elif attempt.state == "failed":
             lines.append("    its standard error went to the run's own, and was not kept")
-        lines += [f"      {line.expandtabs()}" for line in attempt.stderr_tail]
+        lines += [f"      {line}" for line in attempt.stderr_tail]
     return lines
+
+
+def _log(path: str) -> str:
+    """A CWL job's files go with its temporary folder."""
+    return path if os.path.exists(path) else f"{path} (gone)"

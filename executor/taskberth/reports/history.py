@@ -136,13 +136,18 @@ class History(msgspec.Struct, kw_only=True):
     began: float
     ended: float
     max_wait: float | None = None
-    error: str | None = None  # of a run that failed though no call did
+    error: str | None = None  # of a run that failed with no call's error
     warnings: list[str] = []
     notes: list[str] = []
     calls: list[Call] = []  # in the order in which they became ready
 
     def attempts(self) -> Iterator[tuple[Call, Attempt]]:
         return ((call, attempt) for call in self.calls for attempt in call.attempts)
+
+    def failures(self) -> list[Call]:
+        """Likeliest cause first. The engine may have gone on after those that raised no error."""
+        failed = (call for call in self.calls if call.state == "failed")
+        return sorted(failed, key=lambda call: (0, call.ended) if call.error else (1, -call.ended))
 
     def by_task(self) -> dict[str, list[Call]]:
         tasks: dict[str, list[Call]] = {}

@@ -30,7 +30,7 @@ def render_page(report: Report) -> str:
     path = report.critical_path
     return environment.from_string((_ASSETS / "page.html").read_text("utf-8")).render(
         report=report,
-        failed=[call for call in report.history.calls if call.state == "failed"],
+        failed=report.history.failures(),
         parts={part: sum(getattr(link, f"{part}_seconds") for link in path) for part in _PARTS},
         wording=wording,
         units=units,

@@ -41,7 +41,7 @@ def read_history(path: Path, wanted: Callable[[bytes], object] | None = None) ->
     history.ended = max(history.ended, history.began + (brief.seconds or 0) * is_open)
     history.calls = [replay.close(history) for replay in replays.values()]
     history.calls.sort(key=lambda call: call.ready)
-    if any(call.state == "failed" for call in history.calls):
+    if any(call.error for call in history.failures()):  # which the run's error only repeats
         history.error = None
     return history
 

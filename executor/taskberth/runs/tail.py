@@ -1,8 +1,10 @@
 """The end of a failed task's standard error."""
 
 import os
+import re
 
 _BYTES_READ, _LINES_SHOWN = 4096, 10
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
 def last_lines(path: str) -> list[str]:
@@ -12,6 +14,9 @@ def last_lines(path: str) -> list[str]:
     try:
         with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _BYTES_READ))
-            return file.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]
+            text = _COLOUR.sub("", file.read().decode(errors="replace")).rstrip()
     except OSError:
         return []
+    # As on a terminal, a progress bar is one line, however often it was redrawn.
+    lines = text.split("\n")[-_LINES_SHOWN:] if text else []
+    return [line.rstrip().rpartition("\r")[2].expandtabs() for line in lines]
