@@ -10,11 +10,13 @@ import pytest
 from taskberth.cli.output import json_text
 from taskberth.errors import UsageError
 from taskberth.reports import page
+from taskberth.reports.gpu_hours import gpu_hours
 from taskberth.reports.reading import read_history
 from taskberth.reports.report import make_report
 from taskberth.reports.spreadsheet import report_csv
 from taskberth.reports.timeline import lay_out
 from taskberth.runs import events
+from taskberth.runs.record import Record
 from taskberth.runs.usage import Usage
 from tests.reports.made_up import CPU, GPU, MadeUp, pipeline
 
@@ -141,6 +143,7 @@ def test_gpu_hours_count_what_lies_in_the_period_by_run_workflow_and_card(lab):
         ("align", 30 * hour, 2, {}),
         ("align", 25 * hour, 3, {"load": 50}),
         ("align", 9 * hour, 1, {"card": 1, "load": 20}),
+        ("nested", 8.8 * hour, 0.5, {"card": 1}),
         ("fold", 5 * hour, 4, {"card": 1, "load": None, "gpu_share_mib": 23034 // 2}),
     ):
         run = MadeUp(name, now - began)
@@ -156,3 +159,16 @@ def test_gpu_hours_count_what_lies_in_the_period_by_run_workflow_and_card(lab):
     table = lab.run("taskberth", "report", "--since", "1d").stdout
     assert re.search(r"align +\S+ +40%\nfold +2.00 +\?", table)
     assert '"card","GPU-1"' in lab.run("taskberth", "report", "--since", "1d", "--csv").stdout
+
+
+def test_gpu_hours_count_shares_side_by_side_and_a_name_that_is_not_utf_8(tmp_path):
+    run = MadeUp()
+    for name in "ab":
+        run.call(name, seconds=3600, profiles=(GPU,), gpu_share_mib=23034 // 2)
+    run.write(tmp_path)
+    live = Record(tmp_path, "live")
+    live.add(events.Reserved("\udce9", "t", 1, "nvidia-l4", {"GPU-1": "GPU 1"}, 1, 1, 0, False))
+    time.sleep(0.01)
+    found = gpu_hours(tmp_path, 9 * 86400)
+    live.close()
+    assert {card.id: round(card.hours, 1) for card in found.cards} == {"GPU-0": 1, "GPU-1": 0}

@@ -58,18 +58,18 @@ class Local:
         return Footprint([os.getpid()], self.container_id)
 
 
-def test_a_process_that_is_measured_elsewhere_is_not_sampled_nor_are_its_cards():
-    remote, sampler = Local(), Sampler(machine=None)
+def test_a_process_that_is_measured_elsewhere_has_news_but_is_not_sampled(monkeypatch):
+    monkeypatch.setattr(sampling, "_FIRST_NEWS_SECONDS", 0.01)
+    remote, sampler, news = Local(), Sampler(machine=None), []
     remote.usage = None
-    with sampler.measuring(remote, [Card("GPU-far", 0, "L4", 1, None)]) as far:
-        with sampler.measuring(Local()) as near:
-            wait_until(lambda: near.usage.peak_memory_bytes)
+    with sampler.measuring(remote, [Card("GPU-far", 0, "L4", 1, None)], on_news=news.append) as far:
+        wait_until(lambda: len(news) > 1)
         remote.usage = Usage(cpu_seconds=3)
     assert (far.usage, remote.asked) == (remote.usage, 0)
 
 
 def test_an_engine_is_asked_once_and_not_about_a_short_task(monkeypatch):
-    monkeypatch.setattr(sampling, "_NEWS_EVERY_SECONDS", 0)
+    monkeypatch.setattr(sampling, "_FIRST_NEWS_SECONDS", 0)
     short, long, sampler, news = Local(ID), Local(ID), Sampler(machine=None), []
     with monkeypatch.context() as patient:
         patient.setattr(sampling, "_FIRST_LOOK_SECONDS", 60)

@@ -3,13 +3,15 @@
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from taskberth.errors import UsageError
 from taskberth.reports.history import History
-from taskberth.reports.listing import read_brief
+from taskberth.reports.listing import Brief, read_brief
 from taskberth.reports.reading import read_history
 from taskberth.runs.record import list_records
 
@@ -39,34 +41,55 @@ class GpuHours(msgspec.Struct):
     unread: list[str]  # why each record that was left out could not be read
 
 
+class _Holding(NamedTuple):
+    began: float
+    ended: float
+    card: str
+    label: str
+    part: float
+    load_percent: float | None
+    run: Brief
+
+
 def gpu_hours(state_folder: Path, seconds: float) -> GpuHours:
     since = max(0.0, time.time() - seconds)
-    groups: tuple[dict[str, Share], ...] = {}, {}, {}
+    holdings: list[_Holding] = []
     unread = []
     for path in list_records(state_folder):
         try:
             is_recent = os.stat(path).st_mtime >= since or read_brief(path).state == "running"
             if is_recent and _HOLDS_A_CARD in path.read_bytes():
-                _add(read_history(path, _BEARS_ON_CARDS.search), since, *groups)
+                holdings += _holdings(read_history(path, _BEARS_ON_CARDS.search))
         except FileNotFoundError:
             continue  # pruned meanwhile
         except (OSError, UsageError) as error:
             unread.append(str(error))
+    groups: tuple[dict[str, Share], ...] = {}, {}, {}
+    counted_until: dict[str, float] = {}  # by card; a nested run holds what its parent does
+    for held in sorted(holdings, key=lambda held: held.began):
+        if (left := held.ended - max(held.began, counted_until.get(held.card, since))) > 0:
+            _add(held, left / 3600 * held.part, *groups)
+            if held.part == 1:
+                counted_until[held.card] = held.ended
     runs, workflows, cards = (sorted(g.values(), key=lambda share: -share.hours) for g in groups)
     return GpuHours(since, sum(share.hours for share in runs), runs, workflows, cards, unread)
 
 
-def _add(history: History, since: float, *groups: dict[str, Share]) -> None:
-    brief = history.brief
-    for _, attempt in history.attempts():
-        if (seconds := attempt.ended - max(attempt.began, since)) <= 0:
-            continue
-        for uuid, label in attempt.cards.items():
-            hours, used = seconds / 3600 * attempt.part_of(uuid), attempt.usage.cards.get(uuid)
-            names = (brief.run, brief.name), (brief.name, brief.name), (uuid, label)
-            for group, (key, name) in zip(groups, names, strict=True):
-                share = group.get(key) or group.setdefault(key, Share(key, name))
-                share.hours += hours
-                if used and used.mean_load_percent is not None:
-                    share.measured_hours += hours
-                    share.busy_hours += hours * used.mean_load_percent / 100
+def _holdings(history: History) -> Iterator[_Holding]:
+    for _, each in history.attempts():
+        for uuid, label in each.cards.items():
+            load = used.mean_load_percent if (used := each.usage.cards.get(uuid)) else None
+            yield _Holding(
+                each.began, each.ended, uuid, label, each.part_of(uuid), load, history.brief
+            )
+
+
+def _add(held: _Holding, hours: float, *groups: dict[str, Share]) -> None:
+    run = held.run
+    names = (run.run, run.name), (run.name, run.name), (held.card, held.label)
+    for group, (key, name) in zip(groups, names, strict=True):
+        share = group.get(key) or group.setdefault(key, Share(key, name))
+        share.hours += hours
+        if held.load_percent is not None:
+            share.measured_hours += hours
+            share.busy_hours += hours * held.load_percent / 100

@@ -123,7 +123,7 @@ class Launched(Event):
 
 
 class Measured(Event):
-    """A long attempt's usage so far, which also shows until when a killed run lived."""
+    """An attempt's usage so far, which also shows until when a killed run lived."""
 
     call: str
     attempt: int

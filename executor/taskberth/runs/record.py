@@ -49,7 +49,8 @@ class Record:
         try:
             line = msgspec.json.encode(fields)
         except UnicodeEncodeError:  # a file name that is not UTF-8
-            line = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+            text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))  # as msgspec's
+            line = text.encode(errors="replace")
         with self._lock:
             if not self._file.closed:
                 self._file.write(line + b"\n")

@@ -21,7 +21,8 @@ _FIRST_LOOK_SECONDS = 0.25
 _GAP_PER_AGE, _LEAST_GAP_SECONDS, _MOST_GAP_SECONDS = 0.04, 0.05, 1.0
 # Where readings are dear, as with hundreds of processes, the gaps grow to keep within this.
 _SHARE_OF_A_CORE, _MOST_DEAR_GAP_SECONDS = 0.03, 10.0
-_NEWS_EVERY_SECONDS = 60.0
+# The gaps double from the first, so that a live run soon has figures and a long one few lines.
+_FIRST_NEWS_SECONDS, _MOST_NEWS_GAP_SECONDS = 10.0, 60.0
 
 
 class Measurement:
@@ -37,8 +38,10 @@ class Measurement:
         self._meter: Meter | None = None
         self._lock = threading.RLock()
         self._ended = False
-        self._began = self._told_at = time.monotonic()
-        self.due = self._began + _FIRST_LOOK_SECONDS
+        self._began = time.monotonic()
+        self._news_due = self._began + _FIRST_NEWS_SECONDS
+        self._is_far = isinstance(process, MeasuredElsewhere)
+        self.due = self._news_due if self._is_far else self._began + _FIRST_LOOK_SECONDS
 
     @property
     def usage(self) -> Usage:
@@ -48,7 +51,18 @@ class Measurement:
         with self._lock:
             return self._tally.usage()
 
-    def sample(self, machine: Machine, among: int) -> None:
+    def visit(self, machine: Machine, among: int) -> None:
+        """A far command has news too, though empty: it tells how long a killed run lived."""
+        if not self._is_far:
+            self._sample(machine, among)
+        if (now := time.monotonic()) >= self._news_due:
+            self._news_due = now + min(now - self._began, _MOST_NEWS_GAP_SECONDS)
+            if self._on_news and not self._ended:
+                self._on_news(self.usage)
+        if self._is_far:
+            self.due = self._news_due
+
+    def _sample(self, machine: Machine, among: int) -> None:
         self._meter = meter = self._meter or open_meter(self._process.footprint)
         worked = time.thread_time()
         sample = meter.read() if meter else None
@@ -65,9 +79,6 @@ class Measurement:
                 self._tally.add(age, sample)
             for uuid, activity in activities.items():
                 self._tally.cards[uuid].add(age, activity, pids)
-        if self._on_news and now - self._told_at >= _NEWS_EVERY_SECONDS:
-            self._told_at = now
-            self._on_news(self.usage)
 
     def end(self) -> None:
         with self._lock:
@@ -95,11 +106,10 @@ class Sampler:
     ) -> Iterator[Measurement]:
         """Wait for the process inside, and release its cards only after.
 
-        `shared` says that others may use the cards too. `on_news` gets the usage every minute.
+        `shared` says that others may use the cards too. `on_news` gets the usage now and then.
         """
         measurement = Measurement(process, cards, shared, on_news)
-        if not isinstance(process, MeasuredElsewhere):
-            self._add(measurement)
+        self._add(measurement)
         try:
             yield measurement
         finally:
@@ -122,7 +132,7 @@ class Sampler:
         try:
             while measurement := self._next_due():
                 measurement.due = math.inf  # so that a fault in reading one spares the others
-                measurement.sample(self._machine, len(self._open))
+                measurement.visit(self._machine, len(self._open))
         except BaseException:
             threading.Thread(target=self._work, name="sampler", daemon=True).start()
             raise
