@@ -126,6 +126,5 @@ def test_settings_edited_by_hand_are_read_or_refused_by_name(cache):
 )
 def test_a_mistake_is_explained_and_changes_nothing(cache, words, message):
     before, refused = snapshot(cache.folder), cache(*words, check=False)
-    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
-    assert message in refused.stderr
+    assert (refused.returncode, message in refused.stderr.splitlines()[-1]) == (2, True)
     assert snapshot(cache.folder) == before

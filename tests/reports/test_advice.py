@@ -43,6 +43,33 @@ def test_a_profile_that_did_not_run_keeps_its_size(pasted):
     assert profiles(pasted(run), BOTH) == (replace(GPU, cpus=1, memory_mib=2048), CPU)
 
 
+def test_what_a_short_call_was_seen_to_use_is_not_taken_away(pasted):
+    run = MadeUp()
+    run.call("job-1", profiles=(GPU,), cores=1, gib=1, load=30, gpu_mib=2000)
+    run.call("job-2", 600, profiles=(GPU,), cores=1, gib=1, load=30, gpu_mib=2000)
+    run.call("job-3", 1200, 1.5, profiles=(GPU,), cores=2, gib=3, gpu_mib=4000)
+    assert dict(pasted(run).tasks)["job"] == {"cpus": 2, "memory": 4096, "gpu_memory": 5120}
+
+
+def test_a_task_with_no_limit_is_told_to_book_what_it_used(pasted):
+    unlimited = replace(CPU, memory_mib=1024, limits_memory=False)
+    run = MadeUp()
+    run.call("job", profiles=(unlimited,), gib=20)
+    assert profiles(pasted(run), [unlimited]) == (replace(CPU, memory_mib=25 * 1024),)
+
+
+def test_no_share_is_advised_under_slurm(pasted):
+    run = MadeUp()
+    for n in range(2):
+        run.call(f"job-{n}", profiles=(GPU,), load=30, gpu_mib=4000, job=f"Slurm job {n} on a")
+    assert pasted(run).tasks == ()
+
+
+def test_no_advice_is_said_to_be_none(lab):
+    MadeUp().write(lab.state_dir())
+    assert lab.run("taskberth", "report", "--advice").stdout.startswith("# The figures suggest no")
+
+
 def test_memory_grows_to_what_a_retry_needed(pasted):
     run = MadeUp()
     run.call("job", 0, code=137, gib=1)

@@ -66,3 +66,13 @@ def test_markup_in_any_name_stays_text(show):
 
 def test_a_run_with_no_calls_has_a_page(show):
     assert show(MadeUp(), "failed").texts("#timeline") == ["No call has run or waited."]
+
+
+def test_a_brief_failure_is_not_hidden_by_its_outline_and_a_kill_is_named(show):
+    run = MadeUp()
+    run.call("brief", run.call("long"), 0.1, code=1)
+    run.add(0, events.Reserved("cut", "cut", 1, "cpu", {}, 1, 1024, 0, False))
+    page = show(run, None)
+    assert "failed or killed" in page.texts(".legendtext")
+    run.add(1, events.Finished("cut", 1, "Exited", "", 1, 0))
+    assert len(show(run, "failed").texts("#timeline .scatterlayer .js-line")) == 1

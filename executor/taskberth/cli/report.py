@@ -65,7 +65,7 @@ def main(arguments: Namespace) -> int:
     elif form == "json":
         _write(json_text(report), output)
     elif form == "advice":
-        _write(report.settings, output, replace=False)
+        _write(report.settings or "# The figures suggest no change.\n", output, replace=False)
     else:
         output = output or Path(f"{record.stem}.html")
         _write(render_page(report), output)

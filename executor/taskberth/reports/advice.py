@@ -12,9 +12,9 @@ from taskberth.reports import needs
 from taskberth.reports.figures import mean_load
 from taskberth.reports.history import Attempt, Call, History, most
 from taskberth.reports.settings_lines import Advice, can_be_written, fallback_line, size_text
-from taskberth.units import counted, show_bytes, show_mib, show_seconds
+from taskberth.units import MIB, counted, show_bytes, show_mib, show_seconds
 
-# Shorter attempts have too few samples to judge a task by, and are taken to be small.
+# Shorter attempts have too few samples to judge a task by. What they did show is still a floor.
 _LEAST_SECONDS = 2.0
 _WORTH_SHRINKING = 0.75  # a new size costs the task its cache entries
 _NO_CONTEXT_MIB = 100  # CUDA takes more than this before it does anything
@@ -45,10 +45,9 @@ class _Task:
     def __init__(self, name: str, calls: Sequence[Call], headroom: float) -> None:
         self._name, self._calls, self._headroom = name, calls, headroom
         self._attempts = [attempt for call in calls for attempt in call.attempts]
-        self._judged = [a for a in self._attempts if _is_good(a) and a.seconds >= _LEAST_SECONDS]
         # One that failed, is still running or came from the cache may need more than the others.
         self._all_seen = all(call.state == "succeeded" for call in calls)
-        self.on_gpus = [attempt for attempt in self._judged if attempt.cards]
+        self.on_gpus = [a for a in self._attempts if a.cards and _is_telling(a)]
         self.profiles = list(calls[0].profiles)
         self._is_alike = all(call.profiles == calls[0].profiles for call in calls)
         self._has_one_profile = all(len(call.profiles) == 1 for call in calls)
@@ -89,14 +88,17 @@ class _Task:
             return None
         if any(len(a.cards) > 1 or a.gpu_share_mib or not a.usage.cards for a in self.on_gpus):
             return None
-        share = _of_all(self.on_gpus, lambda a: needs.gpu_memory_mib_needed(a, self._headroom))
+        if any(attempt.job for attempt in self.on_gpus):  # Slurm gives only whole cards
+            return None
+        held = [attempt for attempt in self._attempts if attempt.cards]
+        share = _of_all(held, lambda a: needs.gpu_memory_mib_needed(a, self._headroom))
         room = min(c.total_memory_mib or 0 for a in self.on_gpus for c in a.usage.cards.values())
         load = mean_load(self.on_gpus)
         fits = share and 2 * share <= room and load is not None and load < _LOAD_THAT_LEAVES_ROOM
         return share if fits else None
 
     def share(self, share_mib: int) -> None:
-        peak = show_mib(round(most(*(a.gpu_memory_mib for a in self.on_gpus)) or 0))
+        peak = show_mib(round(most(*(a.gpu_memory_mib for a in self._attempts)) or 0))
         load = f"{mean_load(self.on_gpus):.0f}%"
         self.reasons.append(f"It used {peak} of its card at {load} load, so it could share one.")
         self._settings["gpu_memory"] = size_text(share_mib)
@@ -111,21 +113,22 @@ class _Task:
                 self._fit_size(place, [a for a in self._attempts if _is_on(a, profile)])
 
     def _fit_size(self, place: int, attempts: Sequence[Attempt]) -> None:
-        judged = [a for a in attempts if _is_good(a) and a.seconds >= _LEAST_SECONDS]
         on = "It" if self._has_one_profile else f"On {self.profiles[place].label} it"
-        cpus = _of_all(judged, needs.cpus_needed)
+        cpus = _of_all(attempts, needs.cpus_needed)
         if cpus and cpus <= _WORTH_SHRINKING * (had := min(a.cpus for a in attempts)):
-            peak = most(*(a.peak_cpus for a in judged))
+            peak = most(*(a.peak_cpus for a in attempts))
             self.reasons.append(f"{on} used at most {peak:.1f} of {counted(had, 'core')}.")
             self._change(place, "cpus", str(cpus), cpus=cpus)
-        mib = _of_all(judged, lambda a: needs.memory_mib_needed(a, self._headroom))
+        mib = _of_all(attempts, lambda a: needs.memory_mib_needed(a, self._headroom))
+        peak = most(*(a.usage.peak_memory_bytes or a.usage.spike_memory_bytes for a in attempts))
         if too_small := [a.memory_mib for a in attempts if a.outcome == "OutOfMemory"]:
             if (mib := max(a.memory_mib for a in attempts)) <= max(too_small):
                 return
             self.reasons.append(f"{on} ran out of memory at {show_mib(max(too_small))}.")
         elif mib and mib <= _WORTH_SHRINKING * (had := min(a.memory_mib for a in attempts)):
-            peak = most(*(a.usage.peak_memory_bytes or a.usage.spike_memory_bytes for a in judged))
             self.reasons.append(f"{on} used at most {show_bytes(peak or 0)} of {show_mib(had)}.")
+        elif mib and peak and peak > MIB * (had := max(a.memory_mib for a in attempts)):
+            self.reasons.append(f"{on} used {show_bytes(peak)}, and booked only {show_mib(had)}.")
         else:
             return
         self._change(place, "memory", size_text(mib), memory_mib=mib)
@@ -180,15 +183,19 @@ def _is_good(attempt: Attempt) -> bool:
     return attempt.state == "succeeded"
 
 
+def _is_telling(attempt: Attempt) -> bool:
+    return _is_good(attempt) and attempt.seconds >= _LEAST_SECONDS
+
+
 def _is_on(attempt: Attempt, profile: Profile) -> bool:
     """By its label, as a retry may have asked for more."""
     return attempt.asked is not None and attempt.asked.label == profile.label
 
 
-def _of_all(attempts: Iterable[Attempt], need: Callable[[Attempt], int | None]) -> int | None:
-    """The largest need, if each is known."""
-    found = [need(attempt) for attempt in attempts]
-    return None if None in found else max(filter(None, found), default=None)
+def _of_all(attempts: Sequence[Attempt], need: Callable[[Attempt], int | None]) -> int | None:
+    """The largest need, if there are telling attempts and that of each is known."""
+    telling = [need(attempt) for attempt in attempts if _is_telling(attempt)]
+    return max(filter(None, map(need, attempts))) if telling and None not in telling else None
 
 
 def _run_times(calls: Iterable[Call]) -> tuple[list[float], list[float]]:

@@ -136,7 +136,7 @@ class History(msgspec.Struct, kw_only=True):
     began: float
     ended: float
     max_wait: float | None = None
-    error: str | None = None  # of a run that failed with no call's error
+    error: str | None = None  # of a run that failed, unless a call has it
     warnings: list[str] = []
     notes: list[str] = []
     calls: list[Call] = []  # in the order in which they became ready

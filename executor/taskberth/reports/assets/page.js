@@ -12,6 +12,7 @@ const MOST_LABELLED_BARS = 400, ROWS_AT_A_TIME = 50;
 const plain = (text) => text.replace(/[&<>]/g, (found) => `&#${found.charCodeAt(0)};`);
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const hasFailed = (row) => /^(failed|killed)/.test(row.cells[1]);
+const failedName = rows.some((row) => row.cells[1] === "killed") ? "failed or killed" : "failed";
 const waitColour = (kind) => (kind.includes("GPU") ? "#f0c36d" : "#ddd3c3");
 
 function describe(row) {
@@ -52,12 +53,13 @@ function drawTimeline(element) {
       for (const field in bar) bars[field].push(bar[field]);
       bars.text.push(isLabelled ? plain(row.cells[0]) : "");
       bars.hovertext.push(note ? `<b>${plain(row.cells[0])}</b><br>${plain(shortened(note, 160))}` : describe(row));
-      if (isWork && row.critical) outline(bar);
+      if (isWork && row.critical) outline(bar, key === "failed");
     }
     addBand(group.label, group.lanes * height + 8);
   }
 
-  function outline({ base, x, y, width }) {
+  function outline({ base, x, y, width }, isRed) {
+    if (isRed && x * unit < timeline.seconds / 200) return; // it would hide the red
     const line = trace("critical path", { name: "critical path", legendrank: 2000, mode: "lines", line: { color: INK, width: 1.5 }, hoverinfo: "skip" });
     line.x.push(base, base + x, base + x, base, base, null);
     line.y.push(...[-1, -1, 1, 1, -1].map((side) => y + (side * width) / 2), null);
@@ -75,7 +77,7 @@ function drawTimeline(element) {
 
   function workLook(task, row) {
     const rank = tasks.indexOf(task), look = { ink: "white", isWork: true };
-    if (hasFailed(row)) return { ...look, key: "failed", name: "failed", colour: FAILED, rank: 1500 };
+    if (hasFailed(row)) return { ...look, key: "failed", name: failedName, colour: FAILED, rank: 1500 };
     const key = Math.min(rank, TASK_COLOURS.length), colour = TASK_COLOURS[key] ?? OTHER_TASKS;
     const name = key < TASK_COLOURS.length ? plain(shortened(task, 32)) : "other tasks";
     if (!row.fellBack) return { ...look, key, name, colour, rank: 2 * key };
