@@ -48,7 +48,9 @@ def _expose(folders):
 
 def main(uid, gids, needed_folders, *command):
     os.umask(0o022)
-    _expose(Path(folder).resolve() for folder in needed_folders.split(":"))
+    needed = [Path(folder) for folder in needed_folders.split(":")]
+    # A link to a needed folder may itself be in a closed one.
+    _expose({*needed, *(folder.resolve() for folder in needed)})
     os.setgroups([int(gid) for gid in gids.split(":") if gid])
     os.setgid(int(uid))
     os.setuid(int(uid))

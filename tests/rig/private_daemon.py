@@ -44,7 +44,7 @@ class PrivateDaemon(Daemon):
     def __enter__(self):
         with ExitStack() as stack:
             self._folder = stack.enter_context(scratch_folder("docker"))
-            self._name = self._folder.name
+            self._name = self._folder.name.replace("_", "0")  # containerd refuses "a_" or "a-_b"
             super().__init__(f"unix://{self._folder}/docker.sock")
             stack.callback(_unmount_below, self._folder)
             _set_up(["ip", "netns", "add", self._name])

@@ -71,7 +71,7 @@ def test_the_wrapper_cleans_up_its_daemon(lab):
     folder = Path(result.stdout.strip().removeprefix("unix://")).parent
     assert result.returncode == 0, result.stderr
     assert not folder.exists()
-    assert not Path("/run/netns", folder.name).exists()
+    assert not Path("/run/netns", folder.name.replace("_", "0")).exists()
 
 
 def test_the_wrapper_runs_its_command_without_a_daemon(lab):
