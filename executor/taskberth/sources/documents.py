@@ -31,6 +31,8 @@ def read_object(source: str, what: str) -> dict[str, Any]:
 def why_unreadable(error: BaseException) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "it is not UTF-8; save it in that encoding"
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not JSON ({error}); correct it, or end a YAML file's name in .yaml"
     if isinstance(error, RecursionError):
         return "it is nested too deeply; flatten it"
     return str(getattr(error, "strerror", None) or error)
