@@ -1,14 +1,16 @@
 """A Slurm cluster of the tests' own: a controller and three nodes, in a network namespace.
 
 Only the GPUs are doubled. Slurm books device files that are not cards, and each node's jobs see
-that node's cards through the NVML double.
+that node's cards through the NVML double. The nodes share all files but those in `login_only`.
 """
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from tests.rig.gpus import Gpus
 from tests.rig.missing import RigUnavailable
@@ -18,6 +20,7 @@ from tests.rig.waiting import wait_until
 # By node: its cards. The first two are the partition `gpu`; all are in `main`, the default.
 NODES = {"n1": ("L4", "L4"), "n2": ("L4", "L40S"), "n3": ()}
 NODE_CPUS, NODE_MIB = 8, 65536
+SAMPLED_NODE = "n3"  # where Slurm samples a job's memory; the others give each job a cgroup
 _CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
@@ -34,7 +37,7 @@ TaskProlog={folder}/prolog
 MailProg=/bin/true
 MpiDefault=none
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+DebugFlags=NO_CONF_HASH
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
@@ -44,15 +47,17 @@ ReturnToService=2
 KillWait=5
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
-# With no cgroups, Slurm itself samples a job's memory and ends one that takes too much.
-JobAcctGatherType=jobacct_gather/linux
-JobAcctGatherFrequency=1
-JobAcctGatherParams=OverMemoryKill
 {nodes}
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=gpu Nodes=n1,n2 MaxTime=2:00:00
 PartitionName=urgent Nodes=ALL PriorityTier=2 Hidden=YES
 """
+_SAMPLING = """
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=1
+JobAcctGatherParams=OverMemoryKill
+"""
+_START_NODE = 'mount -t tmpfs none "$1" && SLURM_CONF=$2 exec slurmd -D -N "$3"'
 
 
 class Slurm:
@@ -83,6 +88,8 @@ class Slurm:
                 "link set far up",
             ):
                 self._run(*self._in_namespace("ip", *line.split()))
+            self.login_only = folder / "tmp"
+            self.has_cgroups = self._lend_cgroup(stack)
             self._write_files()
             stack.callback(self._stop_all)
             munge = "socket", "key-file", "pid-file", "seed-file"
@@ -92,7 +99,10 @@ class Slurm:
             wait_until((folder / "munge.sock").exists)
             self.start_controller()
             for node in NODES:
-                self._start(node, "slurmd", "-D", "-N", node)
+                is_sampled = node == SAMPLED_NODE or not self.has_cgroups
+                config = folder / ("slurm.conf" if is_sampled else "cgroups.conf")
+                script = "sh", "-c", _START_NODE, "sh", self.login_only, config, node
+                self._start(node, "unshare", "--mount", "--propagation=slave", *script)
             try:
                 self.wait_until_idle()
             except TimeoutError:
@@ -176,9 +186,22 @@ class Slurm:
     def _logs(self):
         return "\n".join(path.read_text()[-1000:] for path in self.folder.glob("*.log"))
 
+    def _lend_cgroup(self, stack):
+        """One below our own stands for the memory hierarchy. Slurm's cgroup v2 needs systemd."""
+        own = re.search(r":memory:(.*)", Path("/proc/self/cgroup").read_text())
+        if not own:
+            return False
+        try:
+            (top := Path(f"/sys/fs/cgroup/memory{own[1]}", self._name)).mkdir()
+        except OSError:
+            return False
+        stack.callback(_remove_cgroups, top)
+        (self.folder / "memory").symlink_to(top)
+        return True
+
     def _write_files(self):
         folder, nodes, gres = self.folder, [], []
-        for name in ("bin", "state", "spool", "dev"):
+        for name in ("bin", "state", "spool", "dev", self.login_only.name):
             (folder / name).mkdir()
         for port, (node, models) in enumerate(NODES.items(), 17001):
             (folder / node).mkdir()
@@ -195,7 +218,11 @@ class Slurm:
             )
         host = os.uname().nodename.partition(".")[0]
         config = _CONFIG.format(folder=folder, host=host, nodes="\n".join(nodes))
-        (folder / "slurm.conf").write_text(config)
+        (folder / "slurm.conf").write_text(config + _SAMPLING)
+        (folder / "cgroups.conf").write_text(config + "TaskPlugin=task/cgroup\n")
+        (folder / "cgroup.conf").write_text(
+            f"CgroupMountpoint={folder}\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\n"
+        )
         (folder / "gres.conf").write_text("".join(gres))
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
@@ -206,6 +233,12 @@ class Slurm:
             real = " ".join(self._in_namespace(shutil.which(client, path=_PATH)))
             note = f'echo "{client} $*" >> "$TASKBERTH_TEST_SLURM_LOG"'
             _write_script(folder / "bin" / client, f'{note}\nexec {real} "$@"')
+
+
+def _remove_cgroups(top):
+    for folder, _, _ in top.walk(top_down=False):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _write_script(path, text):

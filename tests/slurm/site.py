@@ -9,10 +9,15 @@ class Site:
     def __init__(self, cluster, lab):
         self.cluster, self.lab = cluster, lab
         self._log = cluster.serve(lab)
-        lab.env["TASKBERTH_SCHEDULER"] = "slurm"
+        lab.env |= {"TASKBERTH_SCHEDULER": "slurm", "TMPDIR": str(cluster.login_only)}
 
     def configure(self, text):
         self.lab.env["TASKBERTH_CONFIG"] = str(self.lab.write("site.toml", text))
+
+    def in_each_agent(self, code):
+        """Have the jobs' Python, and no other, run this line as it starts."""
+        hook = f"import os\nif 'SLURM_JOB_ID' in os.environ: {code}"
+        self.lab.env["PYTHONPATH"] = str(self.lab.write("hook/sitecustomize.py", hook).parent)
 
     def start(self, script, *flags, **options):
         return self.lab.start("taskberth", "exec", *flags, "--", "sh", "-c", script, **options)

@@ -2,6 +2,8 @@
 
 import json
 
+from tests.rig.slurm import SAMPLED_NODE
+
 
 def in_a_job(lab, slurm, script, *flags):
     """What the script prints."""
@@ -16,7 +18,8 @@ def test_it_keeps_to_the_jobs_card_cores_and_memory(lab, slurm):
     show = "echo $CUDA_VISIBLE_DEVICES $TASKBERTH_TASK_CPUS $TASKBERTH_TASK_MEMORY_MIB"
     script = f"taskberth exec --gpu any --cpus 6 --memory 8GiB -- sh -c '{show}'"
     said = in_a_job(lab, slurm, script, "--gres=gpu:l40s:1", "-c3", "--mem-per-cpu=1G")
-    assert said.split() == [slurm.cluster.gpus["n2"].cards[1].uuid, "3", "3072"]
+    memory = "2048" if slurm.cluster.has_cgroups else "3072"  # a cgroup holds the run itself too
+    assert said.split() == [slurm.cluster.gpus["n2"].cards[1].uuid, "3", memory]
 
 
 def test_a_job_with_no_card_uses_none_of_the_nodes(lab, slurm):
@@ -32,4 +35,5 @@ def test_the_runs_of_one_job_share_it(lab, slurm):
         until grep -q 'waits for memory' said || grep -q second out; do sleep 0.1; done
         echo first; touch go; wait
     """
-    assert in_a_job(lab, slurm, script, "-c4", "--mem=3G") == "first\nsecond\n"
+    flags = "-c3", "--mem-per-cpu=1G", f"--nodelist={SAMPLED_NODE}"
+    assert in_a_job(lab, slurm, script, *flags) == "first\nsecond\n"

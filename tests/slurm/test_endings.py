@@ -1,11 +1,17 @@
 """Jobs that end before their tasks do, and runs that end before their jobs."""
 
+import contextlib
+import os
 import signal
-import sys
+import time
 
+import psutil
 import pytest
 
+from tests.rig.missing import missing
+from tests.rig.slurm import SAMPLED_NODE
 from tests.rig.waiting import wait_until
+from tests.runtimes.tasks import PAUSE, let_go, paused
 from tests.wdl.running import events, outputs, start, task
 
 
@@ -61,12 +67,32 @@ def test_slurms_time_limit_fails_the_task(lab, slurm):
     assert "set time under [slurm]" in done.stderr
 
 
-def test_a_task_out_of_memory_gets_a_larger_job(lab, slurm):
-    take = f"{sys.executable} -c \"import time; held = b'x' * (1200 << 20); time.sleep(3)\""
-    file = lab.write("t.wdl", task(f"{take} && echo fits", 'memory: "1 GiB"  maxRetries: 1'))
-    assert outputs(start(lab, file, "--runtime=host")) == {"said": ["fits"]}
+@pytest.mark.parametrize("node", ["n1", SAMPLED_NODE])
+def test_a_task_out_of_memory_gets_a_larger_job(lab, slurm, node):
+    """It declares no memory, so that only Slurm limits it."""
+    if node != SAMPLED_NODE and not slurm.cluster.has_cgroups:
+        missing("Slurm tells of OUT_OF_MEMORY only with a memory cgroup, here of version 1")
+    slurm.configure(f'[slurm]\noptions = ["--nodelist={node}"]')
+    hog = "dd if=/dev/zero bs=1100M count=1 | (head -c 1 | wc -c | grep -q 1 && sleep 600)"
+    command = f"if [ $SLURM_MEM_PER_NODE = 1024 ]; then {hog}; else echo $SLURM_MEM_PER_NODE; fi"
+    file = lab.write("t.wdl", task(command, "maxRetries: 1"))
+    assert outputs(start(lab, file, "--runtime=host")) == {"said": ["2048"]}
     assert [each["outcome"] for each in events(lab, "finished")] == ["OutOfMemory", "Exited"]
-    assert ["--mem=2048M" in line for line in slurm.asked("sbatch")] == [False, True]
+
+
+def test_the_next_job_removes_a_killed_agents_container_and_no_other(lab, docker, slurm):
+    source = task(PAUSE) + "workflow w { scatter (i in range(2)) { call job } }"
+    run = start(lab, lab.write("w.wdl", source))
+    paused(lab, run, 2)
+    before, job = set(lab.containers()), slurm.jobs("running")[0]
+    for process in psutil.process_iter(["cmdline", "environ"]):
+        is_agent = f"taskberth.slurm.agent {lab.root}/" in " ".join(process.info["cmdline"] or ())
+        if is_agent and process.info["environ"]["SLURM_JOB_ID"] == job:
+            process.kill()
+    folders = paused(lab, run, 3)
+    assert len(before & set(lab.containers())) == 1
+    let_go(*folders)
+    run.finish()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -96,15 +122,24 @@ def test_a_job_whose_run_has_gone_silent_cancels_them_all(lab, slurm):
     (folder := lab.work / "silent" / "1").mkdir(parents=True)
     (folder.parent / "news").mkdir()
     slurm.cluster.occupy("--job-name=taskberth-silent")
+    os.mkfifo(heartbeat := folder.parent / "heartbeat")
     serve = f"Agent(Path('{folder}'), patience_seconds=0.5).serve(0)"
-    lab.run("python", "-c", f"from taskberth.slurm.agent import Agent, Path; {serve}")
+    agent = lab.start("python", "-c", f"from taskberth.slurm.agent import Agent, Path; {serve}")
+    wait_until((folder.parent / "news/1.started").exists)
+    time.sleep(0.7)  # its first look hangs, as on a stalled file server, which is not silence
+    looks = 0
+    while agent.running:
+        with contextlib.suppress(OSError):  # unless it is looking
+            os.close(os.open(heartbeat, os.O_WRONLY | os.O_NONBLOCK))
+            looks += 1
+        time.sleep(0.02)
+    assert looks >= 10
     wait_until(lambda: not slurm.jobs())
 
 
-def test_a_node_that_cannot_start_the_agent_is_named(lab, slurm):
-    # The variable breaks only the job's Python, as when a node lacks the installation.
-    lab.write("broken/sitecustomize.py", "import os\nif 'SLURM_JOB_ID' in os.environ: os._exit(9)")
-    done = slurm.exec("true", env={"PYTHONPATH": lab.work / "broken"}, check=False)
+def test_a_node_that_cannot_start_the_agent_is_named(slurm):
+    slurm.in_each_agent("os._exit(9)")  # as when a node lacks the installation
+    done = slurm.exec("true", check=False)
     assert "before it could take a task" in done.stderr
     assert len(slurm.asked("sbatch")) == 1
 
@@ -124,8 +159,11 @@ def test_a_run_outlasts_a_restart_of_the_controller(lab, slurm):
     calls = "workflow w { call job  call job as second after job }"
     mark, go = lab.work / "began", lab.work / "go"
     command = f"touch {mark}; until [ -e {go} ]; do sleep 0.1; done; echo ran"
+    usual = f"Include {lab.env['SLURM_CONF']}\n"
+    lab.env["SLURM_CONF"] = lab.write("client.conf", usual)
     run = start(lab, lab.write("w.wdl", task(command) + calls), "--runtime=host")
     wait_until(mark.exists)
+    lab.write("client.conf", f"{usual}MessageTimeout=2\n")  # or sbatch would try for ten seconds
     slurm.cluster.stop_controller()
     try:
         go.touch()

@@ -59,15 +59,33 @@ def scatter(lab, shards, command, runtime):
 
 def test_a_run_does_not_fail_behind_its_own_queue(lab, slurm):
     one_card = 'acceleratorType: "nvidia-l40s"  acceleratorCount: 1'
-    run = start(lab, *scatter(lab, 3, "sleep 2; echo ran", one_card), "--max-wait=1s")
-    assert outputs(run) == {"job.said": [["ran"]] * 3}
+    # A job keeps its card for a while after its task, as under an epilog.
+    slurm.in_each_agent("import atexit, time; atexit.register(time.sleep, 3)")
+    run = start(lab, *scatter(lab, 2, "echo ran", one_card), "--max-wait=0s")
+    assert outputs(run) == {"job.said": [["ran"]] * 2}
 
 
 def test_no_more_jobs_are_queued_than_the_cap(lab, slurm):
     slurm.configure("[slurm]\nmax_jobs = 2")
     count = "squeue -ho %j -t pending,running | grep -c taskberth"
-    counts = outputs(start(lab, *scatter(lab, 6, f"sleep 1; {count}", "")))["job.said"]
+    counts = outputs(start(lab, *scatter(lab, 4, f"sleep 1; {count}", "")))["job.said"]
     assert max(int(count) for (count,) in counts) == 2
+
+
+def test_a_sites_limit_on_jobs_leaves_room_for_a_fallback(lab, slurm):
+    """Such limits need accounting, so a wrapper says what sbatch would."""
+    slurm.occupy("l40s")
+    limited = f"""
+        #!/bin/sh
+        [ $(squeue -ho %j -t pending,running | grep -c taskberth) -lt 2 ] &&
+            exec {slurm.cluster.folder}/bin/sbatch "$@"
+        echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1
+    """
+    path = f"{lab.write('site/sbatch', limited).parent}:{lab.env['PATH']}"
+    order = '{"acceleratorType": "nvidia-l40s", "acceleratorCount": 1}, {"cpu": 1}'
+    work = scatter(lab, 3, WHERE, f"omicsResourceFallbackOrder: [{order}]")
+    said = outputs(start(lab, *work, "--max-wait=0s", env={"PATH": path}))["job.said"]
+    assert [line.split()[1] for (line,) in said] == ["cpu"] * 3
 
 
 def test_the_table_names_partitions_gres_and_options(slurm):
@@ -105,6 +123,20 @@ def test_a_job_that_can_never_start_fails_the_task(slurm):
         assert "PartitionNodeLimit" in slurm.exec("true", check=False).stderr
     finally:
         slurm.cluster.ask("scontrol", "update", "partition=gpu", "minnodes=0")
+
+
+def test_a_job_that_one_of_its_partitions_can_take_waits_for_that(slurm):
+    slurm.configure("""
+        [slurm]
+        time = "3h"
+        types.nvidia-l4 = { gres = "l4", partition = "main,gpu" }
+    """)
+    slurm.cluster.ask("scontrol", "update", "partition=main", "state=down")
+    try:
+        done = slurm.exec("true", "--gpu", "nvidia-l4", "--wait", "0s", check=False)
+    finally:
+        slurm.cluster.ask("scontrol", "update", "partition=main", "state=up")
+    assert "queued for gpu:l4 in partition main,gpu, for reason PartitionTimeLimit" in done.stderr
 
 
 def test_gpus_and_check_describe_the_cluster(lab, slurm):

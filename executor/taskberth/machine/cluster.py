@@ -12,11 +12,13 @@ from taskberth.machine.cards import Card, CardUuid
 from taskberth.machine.limits import Limits
 from taskberth.machine.machine import Machine
 from taskberth.settings.slurm import SlurmType
-from taskberth.units import counted
+from taskberth.units import MIB_PER_GIB, counted
 lazy from taskberth.machine.slurm_client import ask_slurm
 
 # As in "gpu:l4:2(S:0-1)", or "gpu:2" with no type.
 _GPU_GRES = re.compile(r"(?:^|,)(gpu(?::[^:,()]+)??)(?::no_consume)?:(\d+)(?=$|[,(])")
+# Where slurm.conf gives no RealMemory, a node claims 1 MiB. Then no task is to shrink.
+_UNCOUNTED_MIB = 4096 * MIB_PER_GIB
 
 
 class Node(msgspec.Struct, frozen=True):
@@ -42,6 +44,11 @@ class Kind(Card, frozen=True, kw_only=True):
     @property
     def label(self) -> str:
         return f"{self.gres or 'cores'} in partition {self.partition}"
+
+    def most_memory_mib(self, gpus: int, cpus: int) -> int | None:
+        """For a job that some node fits. None if Slurm does not count the nodes' memory."""
+        most = max(n.memory_mib for n in self.nodes if n.gpus >= gpus and n.cpus >= cpus)
+        return None if most == _UNCOUNTED_MIB else most
 
 
 class _Row(msgspec.Struct, frozen=True):
@@ -180,5 +187,5 @@ def _read_row(line: str) -> _Row | None:
     for name, count in _GPU_GRES.findall(gres):
         for key in {name, "gpu"}:
             gpus[key] = gpus.get(key, 0) + int(count)
-    # Where memory is not configured, nodes claim 1 MiB.
-    return _Row(partition, bool(star), slurm_seconds(time), int(cpus), int(memory), gpus)
+    memory_mib = int(memory) if int(memory) > 1 else _UNCOUNTED_MIB
+    return _Row(partition, bool(star), slurm_seconds(time), int(cpus), memory_mib, gpus)

@@ -15,22 +15,24 @@ _KEPT = (
     *("SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION", "SBATCH_WCKEY"),
 )
 
+_SIGNS_OF_AN_OUTAGE = (
+    *("timed out", "unable to contact", "temporarily", "zero bytes", "rate limit", "standby mode"),
+    *("communication connection", "message send", "message receive", "missing socket"),
+)
+
 
 class SlurmError(TaskberthError):
     """A command of Slurm's failed."""
 
     @property
+    def is_submit_limit(self) -> bool:
+        """The user has as many jobs as the site allows, as in QOSMaxSubmitJobPerUserLimit."""
+        return "SubmitJob" in str(self)
+
+    @property
     def may_pass(self) -> bool:
-        """The controller is busy or away, or the user has too many jobs just now."""
-        signs = (
-            "timed out",
-            "unable to contact",
-            "temporarily",
-            "zero bytes",
-            "rate limit",
-            "submitjob",
-        )
-        return any(sign in str(self).lower() for sign in signs)
+        text = str(self).lower()
+        return self.is_submit_limit or any(sign in text for sign in _SIGNS_OF_AN_OUTAGE)
 
 
 def client_environment() -> dict[str, str]:

@@ -33,6 +33,9 @@ class SlurmSettings(msgspec.Struct, frozen=True, kw_only=True):
     folder: Path | None = None
     types: dict[str, SlurmType] = {}
 
+    def shared_folder(self, state_folder: Path) -> Path:
+        return (self.folder or state_folder / "slurm").absolute()
+
 
 def _partitions(text: str) -> str:
     if not re.fullmatch(r"[^\s,]+(,[^\s,]+)*", text):

@@ -23,7 +23,7 @@ from taskberth.runs.usage import Usage
 from taskberth.runtimes.base import Exit, Interrupted, Launch, Owner, Process, TimedOut
 from taskberth.runtimes.choice import open_runtime
 from taskberth.settings import Settings
-from taskberth.slurm import relay
+from taskberth.slurm import leftovers, relay
 from taskberth.slurm.controller import cancel_all_command
 from taskberth.slurm.mailbox import (
     HEARTBEAT,
@@ -43,7 +43,7 @@ from taskberth.usage.sampler import Sampler
 
 # So long with no heartbeat, the run's machine is down; with no order, the run is stopped.
 _PATIENCE_SECONDS = 300.0
-_HEARTBEAT_LOOK_SECONDS = 10.0
+_LOOKS = 10  # at the heartbeat, within that time
 _MOST_GRACE_SECONDS = 20.0  # Slurm kills this process, but no daemon's container, after 30
 
 
@@ -56,7 +56,8 @@ class Agent:
         self.signals: set[int] = set()  # from Slurm
         self._stop, self._over = threading.Event(), threading.Event()
         self._process: Process | None = None
-        self._beat, self._beat_seen_at, self._looked_at = b"", time.monotonic(), time.monotonic()
+        self._beat, self._looked_at = b"", time.monotonic()
+        self._looks = self._silent_looks = 0
 
     def serve(self, gpus: int) -> None:
         """Raises OSError if the mailbox cannot be reached at all."""
@@ -80,13 +81,12 @@ class Agent:
             )
 
     def _await_order(self) -> Order | None:
-        began = time.monotonic()
         for pause in pauses():
             if ORDER in self._box.names():
                 order: Order = self._box.take(ORDER)
                 return order
-            waited = time.monotonic() - began
-            if self._must_stop() or waited > self._patience_seconds + _HEARTBEAT_LOOK_SECONDS:
+            # With a silent run, it stays until it has cancelled that run's other jobs.
+            if self._must_stop() or self._looks > _LOOKS + 1:
                 break
             time.sleep(pause)
         return None
@@ -94,12 +94,13 @@ class Agent:
     def _carry_out(self, order: Order) -> Exit | Interrupted:
         _check_shared(order.launch)
         threading.Thread(target=self._follow_orders, args=(order.settings,), daemon=True).start()
-        owner = Owner(self._run, "", None)
+        owner = Owner(self._run, leftovers.own_mark(), None)
         with contextlib.ExitStack() as stack:
             runtime = open_runtime(
                 order.runtime, order.settings, owner, False, self._note, self._stop
             )
             stack.callback(runtime.close, thorough=True)
+            leftovers.clear(runtime)
             if order.image:
                 runtime.fetch(order.image)
             launch = self._with_streams(order, stack)
@@ -166,14 +167,17 @@ class Agent:
 
     def _run_is_gone(self) -> bool:
         """By whether its heartbeat changes, since clocks differ among machines."""
-        now = time.monotonic()
-        if now - self._looked_at < min(_HEARTBEAT_LOOK_SECONDS, self._patience_seconds):
+        now, gap = time.monotonic(), self._patience_seconds / _LOOKS
+        if now - self._looked_at < gap:
             return False
+        # Looks are counted, not time: a file server that stalls stops the heartbeat and us alike.
         self._looked_at = now
+        self._looks += 1
+        self._silent_looks += 1
         with contextlib.suppress(OSError):
             if (beat := (self._box.path.parent / HEARTBEAT).read_bytes()) != self._beat:
-                self._beat, self._beat_seen_at = beat, now
-        if now - self._beat_seen_at < self._patience_seconds:
+                self._beat, self._silent_looks = beat, 0
+        if self._silent_looks < _LOOKS:
             return False
         with contextlib.suppress(SlurmError):
             ask_slurm(*cancel_all_command(self._run))
@@ -218,6 +222,9 @@ def main(folder: str, gpus: str) -> None:
     for number in (signal.SIGCONT, signal.SIGTERM):
         signal.signal(number, lambda number, _: agent.signals.add(number))
     os.chdir("/")
+    # That of the login node. Rootless Podman refuses to start if it is not there.
+    if not os.path.isdir(os.environ.get("XDG_RUNTIME_DIR", "/")):
+        del os.environ["XDG_RUNTIME_DIR"]
     try:
         agent.serve(int(gpus))
     except OSError as error:

@@ -1,6 +1,7 @@
 """One run's dealings with Slurm's controller, and the watchdog that outlives the run."""
 
 import contextlib
+import math
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
@@ -17,6 +19,8 @@ from taskberth.machine.cluster import Kind, slurm_seconds
 from taskberth.machine.slurm_client import SlurmError, ask_slurm, client_environment
 from taskberth.slurm.mailbox import HEARTBEAT, LOG, NEWS, Mailbox
 
+# As no local limit is lower. A CWL tool may book less than the agent itself takes.
+_LEAST_MIB = 1024
 _FINAL_STATES = {
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
     *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
@@ -45,8 +49,27 @@ class JobSize(msgspec.Struct, frozen=True):
     kind: Kind
     gpus: int
     cpus: int
-    memory_mib: int
+    memory_mib: int | None  # None where Slurm does not count it
     minutes: int | None  # None leaves it to the partition
+
+    @classmethod
+    def of(cls, kind: Kind, gpus: int, cpus: int, memory_mib: int, seconds: float | None) -> Self:
+        most_mib = kind.most_memory_mib(gpus, cpus)
+        minutes = math.ceil(min(seconds, kind.most_seconds) / 60) if seconds else None
+        return cls(
+            kind, gpus, cpus, most_mib and min(max(memory_mib, _LEAST_MIB), most_mib), minutes
+        )
+
+    def flags(self, site_options: Sequence[str]) -> list[str]:
+        return [
+            *site_options,
+            *self.kind.options,
+            f"--partition={self.kind.partition}",
+            *([f"--gres={self.kind.gres}:{self.gpus}"] if self.gpus else ()),
+            *("--nodes=1", "--ntasks=1", f"--cpus-per-task={self.cpus}"),
+            *([f"--mem={self.memory_mib}M"] if self.memory_mib else ()),
+            *([f"--time={self.minutes}"] if self.minutes else ()),
+        ]
 
 
 class JobStatus(msgspec.Struct, frozen=True):
@@ -63,9 +86,10 @@ class JobStatus(msgspec.Struct, frozen=True):
         """Slurm has looked at it, and could not start it."""
         return self.state == "PENDING" and self.reason not in ("None", "SchedDefer", "Prolog")
 
-    @property
-    def is_hopeless(self) -> bool:
-        return self.state == "PENDING" and bool(_HOPELESS.fullmatch(self.reason))
+    def is_hopeless(self, size: JobSize) -> bool:
+        """With a list of partitions, the reason may be that of only the last that Slurm tried."""
+        is_held = self.state == "PENDING" and bool(_HOPELESS.fullmatch(self.reason))
+        return is_held and "," not in size.kind.partition
 
 
 FORGOTTEN = JobStatus("FORGOTTEN")  # the controller drops a job some minutes after its end
@@ -111,14 +135,8 @@ class Controller:
     def submit(self, size: JobSize, box: Mailbox) -> str:
         """Returns the job's id."""
         flags = [
-            *self._options,
-            *size.kind.options,
+            *size.flags(self._options),
             f"--job-name=taskberth-{self.folder.name}",
-            f"--partition={size.kind.partition}",
-            *([f"--gres={size.kind.gres}:{size.gpus}"] if size.gpus else ()),
-            *("--nodes=1", "--ntasks=1", f"--cpus-per-task={size.cpus}"),
-            f"--mem={size.memory_mib}M",
-            *([f"--time={size.minutes}"] if size.minutes else ()),
             # A job that Slurm ran again would find no order. Retries are ours.
             *("--no-requeue", "--export=ALL", f"--chdir={box.path}", f"--output={LOG}"),
         ]

@@ -24,6 +24,7 @@ from taskberth.slurm.rationing import Demand, ration
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 2.0, 30.0
 _OUTAGE_SECONDS = 1800.0  # after which waiting tasks fail; running ones need no controller
 _SUBMITS_PER_TURN = 10  # between looks at what is still wanted
+_SITE_LIMIT_SECONDS = 60.0  # it counts the user's other jobs too, so it is tried again
 
 
 class Job:
@@ -34,6 +35,10 @@ class Job:
         self.started: Started | None = None
         self.ended: Ended | None = None
         self.changed = threading.Event()
+
+    @property
+    def log_tail(self) -> list[str]:
+        return last_lines(str(self.box.path / LOG))
 
     @property
     def place(self) -> str:
@@ -73,6 +78,7 @@ class Jobs:
         self._live: dict[str, Job] = {}  # by their folders' names, oldest first
         self._to_cancel: list[str] = []
         self._may_have_strays = False
+        self._site_limit, self._site_limit_until = 0, 0.0
         self._polled_at, self._poll_seconds = time.monotonic(), _LEAST_POLL_SECONDS
         self._is_poll_awaited = False
         self._wake, self._expect_news = threading.Event(), threading.Event()
@@ -149,6 +155,10 @@ class Jobs:
             _LEAST_POLL_SECONDS if self._is_poll_awaited else self._poll_seconds
         )
 
+    @property
+    def _knows_site_limit(self) -> bool:
+        return time.monotonic() < self._site_limit_until
+
     def _take_turn(self) -> None:
         if self._live and time.monotonic() >= self._next_poll:
             self._poll()
@@ -175,9 +185,10 @@ class Jobs:
             if not job.started:
                 pending.setdefault(job.size, []).append(job)
         most_gpus = self._settings.max_gpus
+        most_jobs = self._site_limit if self._knows_site_limit else self._settings.slurm.max_jobs
         counts = ration(
             [Demand(wanted.get(size, 0), len(jobs), size.gpus) for size, jobs in pending.items()],
-            self._settings.slurm.max_jobs - len(started),
+            most_jobs - len(started),
             math.inf if most_gpus is None else most_gpus - sum(job.size.gpus for job in started),
         )
         missing = []
@@ -195,11 +206,16 @@ class Jobs:
             job.id = self._controller.submit(size, job.box)
         except SlurmError as error:
             job.box.remove()
-            if error.may_pass:  # and a request that timed out may have been taken all the same
-                self._may_have_strays = True
-                raise
             with self._lock:
-                self._customer.refuse(size, str(error))
+                if error.is_submit_limit and self._live and not self._knows_site_limit:
+                    # No outage, however long it lasts. As a cap, it leaves room for a fallback.
+                    self._site_limit = len(self._live)
+                    self._site_limit_until = time.monotonic() + _SITE_LIMIT_SECONDS
+                elif error.may_pass:  # a request that timed out may have been taken all the same
+                    self._may_have_strays = True
+                    raise
+                else:
+                    self._customer.refuse(size, str(error))
             return False
         with self._lock:
             self._live[job.box.path.name] = job
@@ -217,20 +233,20 @@ class Jobs:
                     job.status = statuses.get(job.id, FORGOTTEN)
                 if job.started:
                     job.changed.set()
-                elif job.status.is_final or job.status.is_hopeless:
+                elif job.status.is_final or job.status.is_hopeless(job.size):
                     self._never_started(job)
             self._customer.reconsider()
 
     def _never_started(self, job: Job) -> None:
         """After a fault of the cluster's, or an idle end, another job takes its place."""
         state = job.status.state
-        if job.status.is_hopeless:
+        if job.status.is_hopeless(job.size):
             self._customer.refuse(job.size, f"Slurm holds such a job for {job.status.reason}")
         elif state == "CANCELLED":
             error = LaunchError(f"somebody cancelled Slurm job {job.id}. Run it again")
             self._customer.fail(error, job.size)
         elif state in ("FAILED", "OUT_OF_MEMORY", "TIMEOUT", "DEADLINE"):
-            said = " ".join(last_lines(str(job.box.path / LOG))[-3:]) or "it wrote no log"
+            said = " ".join(job.log_tail[-3:]) or "it wrote no log"
             error = LaunchError(
                 f"Slurm job {job.id} ended as {state} before it could take a task ({said}). The "
                 f"nodes must share {self._controller.folder.parent} (folder under [slurm]) and "

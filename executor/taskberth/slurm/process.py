@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import signal
 import stat
 import threading
@@ -11,17 +12,18 @@ from collections.abc import Callable
 from functools import partial
 
 from taskberth.errors import LaunchError
-from taskberth.runs.tail import last_lines
 from taskberth.runs.usage import Usage
 from taskberth.runtimes.base import Allotment, Exit, Image, Interrupted, Launch, TimedOut
 from taskberth.settings import Settings
 from taskberth.slurm import relay
 from taskberth.slurm.jobs import Job, Jobs
-from taskberth.slurm.mailbox import LOG, ORDER, SIGNAL, STREAMS, Failure, Order
+from taskberth.slurm.mailbox import ORDER, SIGNAL, STREAMS, Failure, Order
 
 _KILLED = 128 + signal.SIGKILL
 _ANSWER_TO_KILL_SECONDS = 10.0  # then the job is left to scancel
 _VERDICT_SECONDS = 60.0  # from a failure until Slurm has said how the job ended
+# With OverMemoryKill in place of cgroups, only the log tells: the state is FAILED or CANCELLED.
+_OVER_MEMORY = re.compile(r"error: .*exceeded (job |virtual )?memory limit", re.IGNORECASE)
 _INTERRUPTIONS = {
     "PREEMPTED": "was preempted",
     "NODE_FAIL": "lost its node",
@@ -114,7 +116,7 @@ class JobProcess:
         end = ended and ended.end
         if ended and end == Exit(0) and not ended.signals:
             return Exit(0)
-        if state == "OUT_OF_MEMORY":
+        if state == "OUT_OF_MEMORY" or any(map(_OVER_MEMORY.search, job.log_tail)):
             return Exit(
                 end.code if isinstance(end, Exit) and end.code else _KILLED, oom_killed=True
             )
@@ -128,7 +130,7 @@ class JobProcess:
         if isinstance(end, Failure):
             raise end.error(job.place)
         if not (ended and end) or signal.SIGTERM in ended.signals:
-            said = "".join(f" ({line})" for line in last_lines(str(job.box.path / LOG))[-1:])
+            said = "".join(f" ({line})" for line in job.log_tail[-1:])
             return Interrupted(f"{job.place} ended before its command did{said}")
         return end
 

@@ -10,7 +10,9 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+import msgspec
 
 from taskberth.capacity.entry import Holding
 from taskberth.capacity.plan import Offer, Plan, Skipped, Step
@@ -26,6 +28,8 @@ from taskberth.units import show_seconds
 
 _QUIET_SECONDS = 5.0  # an idle cluster takes a few to start a job
 _START_UP_SECONDS = 600.0  # of a job's time, beyond its command's own limit: for a pull, say
+# From a task's end until Slurm has ended its job, run the epilog, and looked at the queue again.
+_HANDOVER_SECONDS = 60.0
 
 
 class _Waiter:
@@ -58,7 +62,7 @@ class SlurmScheduler:
         self._jobs: Jobs | None = None  # a run that the cache serves needs none
         self._waiters: list[_Waiter] = []
         self._held: dict[str, Job] = {}  # by lease
-        self._last_held: dict[Kind, float] = {}
+        self._handed_over_at: dict[Kind, float] = {}
         self._refused: dict[JobSize, str] = {}
         self._cancelled = False
 
@@ -68,6 +72,7 @@ class SlurmScheduler:
                 "Add a CPU profile (for exec, --or-cpu), or list the types with `taskberth gpus`"
             )
             raise NoProfileAvailable(call, map(str, plan.entries), remedy)
+        plan = Plan(tuple(self._fitted(e) if isinstance(e, Step) else e for e in plan.entries))
         waiter = _Waiter(call, ready_at, {step: self._sizes(step, timeout) for step in plan.steps})
         quiet_until = time.monotonic() + _QUIET_SECONDS
         with self._lock:
@@ -107,7 +112,7 @@ class SlurmScheduler:
     def release(self, grant: Grant) -> None:
         with self._lock:
             if self._jobs and (job := self._held.pop(grant.lease, None)):
-                self._last_held[job.size.kind] = time.monotonic()
+                self._handed_over_at[job.size.kind] = time.monotonic() + _HANDOVER_SECONDS
                 self._jobs.dismiss(job)
 
     def set_engine(self, engine: str) -> None:
@@ -166,21 +171,28 @@ class SlurmScheduler:
 
     def _open_jobs(self) -> Jobs:
         if not self._jobs:
-            parent = self._settings.slurm.folder or self._settings.state_folder / "slurm"
+            parent = self._settings.slurm.shared_folder(self._settings.state_folder)
             self._jobs = Jobs(parent / self.owner.run, self._settings, self._lock, self)
         return self._jobs
 
-    def _sizes(self, step: Step, timeout: float | None) -> dict[JobSize, Offer | None]:
-        sizes: dict[JobSize, Offer | None] = {}
+    def _kinds(self, step: Step) -> Iterator[tuple[Kind, Offer | None]]:
         for offer in step.offers or (None,):
             kind = offer.cards[0] if offer else self._cluster.cpu_kind
             assert isinstance(kind, Kind)
-            seconds = timeout + _START_UP_SECONDS if timeout else self._settings.slurm.time
-            minutes = math.ceil(min(seconds, kind.most_seconds) / 60) if seconds else None
-            sizes[JobSize(kind, step.profile.gpu_count, step.cpus, step.memory_mib, minutes)] = (
-                offer
-            )
-        return sizes
+            yield kind, offer
+
+    def _fitted(self, step: Step) -> Step:
+        """A retry's memory grows up to that of the largest node, which may lack its cards."""
+        size = step.profile.gpu_count, step.cpus
+        most = [mib for kind, _ in self._kinds(step) if (mib := kind.most_memory_mib(*size))]
+        return msgspec.structs.replace(step, memory_mib=min([step.memory_mib, *most]))
+
+    def _sizes(self, step: Step, timeout: float | None) -> dict[JobSize, Offer | None]:
+        seconds = timeout + _START_UP_SECONDS if timeout else self._settings.slurm.time
+        return {
+            JobSize.of(kind, step.profile.gpu_count, step.cpus, step.memory_mib, seconds): offer
+            for kind, offer in self._kinds(step)
+        }
 
     def _end_wait(self, waiter: _Waiter, result: Grant | Exception) -> None:
         if self._jobs and waiter in self._waiters:
@@ -222,7 +234,7 @@ class SlurmScheduler:
             kinds = {size.kind for size in sizes}
             if any(job.size.kind in kinds for job in self._held.values()):
                 return math.inf
-            began = max(began, *(self._last_held.get(kind, began) for kind in kinds))
+            began = max(began, *(self._handed_over_at.get(kind, began) for kind in kinds))
         return math.inf if seconds is None else began + seconds
 
     def _why_not(self, sizes: dict[JobSize, Offer | None], jobs: Jobs) -> str:
@@ -230,7 +242,7 @@ class SlurmScheduler:
             if size in self._refused:
                 return self._refused[size]
             if not (pending := jobs.pending(size)):
-                return "this run is at its max_jobs or max_gpus"
+                return "this run is at its max_jobs or max_gpus, or at the site's limit on jobs"
             reason = pending[0].status.reason if pending[0].status.was_passed_over else ""
             return f"queued for {size.kind.label}" + (f", for reason {reason}" if reason else "")
 
