@@ -37,10 +37,21 @@ def run_as_flags_say() -> int:
         "Run a CWL document through taskberth. The flags are cwltool's. Jobs run in parallel, "
         "and TASKBERTH_* variables and taskberth's settings files apply."
     )
+    usual_prefix = parser.get_default("tmpdir_prefix")
+    parser.set_defaults(tmpdir_prefix="")
     flags = parser.parse_args([*os.environ.get("CWLTOOL_OPTIONS", "").split(), *sys.argv[1:]])
     _check_flags(parser, flags)
     try:
-        options = Options(_settings(flags), PlainProgress(_log), most_jobs=flags.parallel_max)
+        settings = _settings(flags)
+        if is_on_nodes := settings.scheduler == "slurm":  # which do not share the usual folder
+            flags.tmpdir_prefix = flags.tmpdir_prefix or flags.tmp_outdir_prefix
+        options = Options(
+            settings,
+            PlainProgress(_log),
+            most_jobs=flags.parallel_max,
+            works_in_outdir=is_on_nodes and not flags.tmpdir_prefix,
+        )
+        flags.tmpdir_prefix = flags.tmpdir_prefix or usual_prefix
         flags.cachedir = ""  # cwltool's own cache serves stale results
         flags.singularity = False  # its jobs for Docker describe mounts for any runtime
         return invoke_cwltool(flags, TaskberthExecutor(options))

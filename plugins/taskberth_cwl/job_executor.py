@@ -37,6 +37,7 @@ class Options(NamedTuple):
     env: Mapping[str, str] = {}  # for every job
     gaps: Sequence[Finding] = ()  # in the inputs
     most_jobs: int = 0  # at once; 0 leaves that to the ledger
+    works_in_outdir: bool = False  # keeps the jobs' folders there, whatever the context's prefixes
 
 
 class TaskberthExecutor(JobExecutor):
@@ -51,11 +52,16 @@ class TaskberthExecutor(JobExecutor):
         runtime_context: RuntimeContext,
         logger: logging.Logger = log.logger,
     ) -> tuple[Any, str]:
-        outdir = runtime_context.outdir
-        will_write = process.tool["outputs"] and not runtime_context.validate_only
+        outdir, will_run = runtime_context.outdir, not runtime_context.validate_only
+        works_there = will_run and self._options.works_in_outdir
+        will_write = works_there or (will_run and process.tool["outputs"])
         if will_write and outdir and not _can_hold_outputs(Path(outdir).absolute()):
             logger.error("cannot write to %s; choose another --outdir", outdir)
             raise SystemExit(1)
+        if works_there:
+            os.makedirs(folder := os.path.abspath(outdir or "."), exist_ok=True)
+            prefix = os.path.join(folder, ".taskberth-")
+            runtime_context.tmpdir_prefix = runtime_context.tmp_outdir_prefix = prefix
         return super().execute(process, job_order_object, runtime_context, logger)
 
     def run_jobs(

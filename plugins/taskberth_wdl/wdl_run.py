@@ -17,6 +17,7 @@ from WDL.runtime.task_container import TaskContainer
 
 from taskberth.plugin_api import (
     Finding,
+    LaunchError,
     Listener,
     PlainProgress,
     Run,
@@ -56,7 +57,20 @@ class WdlRun:
         self._cleanup = cleanup
 
     def temporary_folder(self) -> str:
-        return self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="taskberth-"))
+        """One that the tasks can reach."""
+        settings, parent = self.run.settings, None
+        try:
+            if settings.scheduler == "slurm":
+                parent = settings.slurm.shared_folder(settings.state_folder)
+                parent.mkdir(parents=True, exist_ok=True)
+            folder = tempfile.TemporaryDirectory(prefix="taskberth-", dir=parent)
+        except OSError as error:
+            remedy = "Set folder under [slurm] in the settings" if parent else "Set TMPDIR"
+            with as_miniwdl_errors():
+                raise LaunchError(
+                    f"cannot make {error.filename}: {error.strerror}. {remedy}"
+                ) from None
+        return self._cleanup.enter_context(folder)
 
 
 @contextlib.contextmanager

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.cwl import running as cwl
 from tests.cwl.running import L4, fallback, scattered, tool
 from tests.nextflow.running import Pipelines, said, told
 from tests.rig.slurm import NODES
-from tests.wdl.running import IMAGE, events, outputs, start
+from tests.wdl.running import IMAGE, events, outputs, start, task
 
 # Each shard waits until as many have started as the cluster has L4s.
 SPREAD = f"""version 1.1
@@ -60,7 +61,28 @@ def test_cwl(lab, docker, slurm):
     assert [Path(file["path"]).read_text() for file in files] == ["NVIDIA L4\n"] * 2
     assert first.stderr.splitlines().count("told") == 2
     assert "2 hits" in lab.run(*command).stderr
-    assert lab.containers() == []
+    assert lab.containers() == [*lab.work.glob(".taskberth*")] == []
+
+
+def test_cwl_in_a_folder_that_the_user_names_and_the_nodes_lack(lab, slurm):
+    run = cwl.start(lab, tool("true", image=None), f"--tmpdir-prefix={slurm.cluster.login_only}/")
+    assert "is not on this node" in cwl.failure(run)
+
+
+def test_wdl_in_a_folder_whose_name_needs_quotes(lab, slurm):
+    file = lab.write("t.wdl", task("cat ~{write_lines(['found'])}"))
+    assert outputs(start(lab, file, "--runtime=host", "--dir", "my runs")) == {"said": ["found"]}
+    slurm.wait_until_clean()
+
+
+def test_exec_stores_its_outputs_and_drops_the_login_nodes_runtime_folder(lab, slurm):
+    flags = "--output", "made", "--environment", lab.write("tools", "1")
+    (private := slurm.cluster.login_only / lab.root.name).mkdir()
+    for _ in range(2):
+        script = "echo ${XDG_RUNTIME_DIR-unset} | tee made"
+        assert slurm.exec(script, *flags, env={"XDG_RUNTIME_DIR": private}).stdout == "unset\n"
+        (lab.work / "made").unlink()
+    assert len(slurm.asked("sbatch")) == 1
 
 
 def test_nextflow(lab, docker, slurm):
