@@ -2,11 +2,13 @@
 
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
+import psutil
 
 from taskberth.cache.files import Unusable, why
 from taskberth.cache.locations import locate
@@ -16,16 +18,20 @@ from taskberth.capacity.folder import OwnEntry
 from taskberth.capacity.location import find_ledger, privacy_problem
 from taskberth.capacity.status import read_status
 from taskberth.errors import TaskberthError
+from taskberth.machine.cluster import Cluster
 from taskberth.machine.machine import Machine
+from taskberth.machine.slurm_client import SlurmError, ask_slurm
 from taskberth.profiles.profile import show_size
 from taskberth.runs.record import new_run_id
 from taskberth.runtimes.abilities import abilities
 from taskberth.runtimes.choice import open_engine, runtime_name
 from taskberth.runtimes.docker.toolkit import gpu_problem
+from taskberth.slurm.controller import JobSize
 from taskberth.units import counted, show_bytes
 
 Verdict = Literal["ok", "note", "warning", "failed"]
 _Said = Iterator[tuple[Verdict, str]]
+_LOCAL_FILE_SYSTEMS = ("btrfs", "ext3", "ext4", "overlay", "tmpfs", "xfs", "zfs")
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
@@ -35,16 +41,18 @@ class Diagnosis(msgspec.Struct, frozen=True):
 
 
 def diagnose(machine: Machine) -> Iterator[Diagnosis]:
-    checks: dict[str, Callable[[Machine], _Said]] = {
-        "machine": _machine,
-        "driver": _driver,
-        "engine": _engine,
-        "toolkit": _toolkit,
-        "ledger": _ledger,
-        "cache": _cache,
-        "state": _state,
-    }
-    for name, check in checks.items():
+    checks: dict[str, Callable[[Any], _Said]]
+    if isinstance(machine, Cluster):
+        checks = {"slurm": _slurm, "folder": _shared_folder, "engine": _engine}
+    else:
+        checks = {
+            "machine": _machine,
+            "driver": _driver,
+            "engine": _engine,
+            "toolkit": _toolkit,
+            "ledger": _ledger,
+        }
+    for name, check in (checks | {"cache": _cache, "state": _state}).items():
         try:
             yield from (Diagnosis(name, *said) for said in check(machine))
         except TaskberthError as error:
@@ -69,6 +77,39 @@ def _driver(machine: Machine) -> _Said:
             yield "warning", f"{card.label} is in the prohibited compute mode. {remedy}"
     for fault in faults:
         yield "failed", f"{fault}. Check it with nvidia-smi; a lost card needs a reboot"
+
+
+def _slurm(cluster: Cluster) -> _Said:
+    """Has the controller judge the smallest job of each kind, and submits none."""
+    site, kinds = cluster.settings.slurm, [cluster.cpu_kind, *cluster.gpu_kinds]
+    for kind in kinds:
+        what = f"{kind.gpu_type or ('any' if kind.gres else 'cpu')} is {kind.label}"
+        size = JobSize.of(kind, 1 if kind.gres else 0, 1, 1, site.time)
+        try:
+            ask_slurm("sbatch", "--test-only", *size.flags(site.options), script="#!/bin/sh\n")
+        except SlurmError as error:
+            yield "failed", f"{what}, but {error}. See sinfo, or mend [slurm] in the settings"
+        else:
+            yield "ok", what
+    if not cluster.gpu_kinds:
+        yield "warning", "the cluster has no GRES named gpu, so only CPU profiles will run"
+    yield "note", "the nodes' drivers and runtimes are not tried. To do that, use taskberth exec"
+
+
+def _shared_folder(cluster: Cluster) -> _Said:
+    folder = cluster.settings.slurm.shared_folder(cluster.settings.state_folder)
+    yield _writable(folder, "", "folder under [slurm]")
+    for path in (folder, Path(sys.prefix)):
+        if (kind := _file_system_of(path)) in _LOCAL_FILE_SYSTEMS:
+            text = f"{path} is on this machine's own {kind}, and the nodes need it"
+            yield "warning", f"{text}. Unless they mount it from here, use a shared file system"
+
+
+def _file_system_of(path: Path) -> str:
+    real = Path(os.path.realpath(path))
+    # Of two mounts at one place, the later hides the earlier.
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    return next((kinds[place] for place in (real, *real.parents) if place in kinds), "")
 
 
 def _engine(machine: Machine) -> _Said:

@@ -2,20 +2,19 @@
 
 from argparse import ArgumentParser, Namespace
 
-from taskberth.capacity.location import within_parent_grant
 from taskberth.cli import options
 from taskberth.cli.output import print_json, print_table
 from taskberth.doctor import diagnose
-from taskberth.machine.machine import Machine
+from taskberth.scheduler import open_machine
 
 
 def configure(parser: ArgumentParser) -> None:
     options.add_json(parser)
-    options.add_settings(parser, ["runtime", "cache"])
+    options.add_settings(parser, ["runtime", "scheduler", "cache"])
 
 
 def main(arguments: Namespace) -> int:
-    found = list(diagnose(Machine(within_parent_grant(options.load_settings(arguments)))))
+    found = list(diagnose(open_machine(options.load_settings(arguments))))
     if arguments.json:
         print_json({"checks": found})
     else:
