@@ -18,6 +18,7 @@ from tests.runtimes.tasks import (
     start,
     task,
 )
+from tests.wdl.running import events
 
 LIMITED = 'memory: "1 GiB"'
 
@@ -81,6 +82,13 @@ def test_running_out_of_memory_is_reported_with_the_limit(lab, runtime):
     if runtime.kind in ("docker", "podman"):
         hog = "dd if=/dev/zero of=/dev/null bs=1300M count=1"
     assert "out of memory at its limit of 1 GiB" in failure(start(lab, task(hog, LIMITED)))
+
+
+@on("apptainer")
+def test_the_kernels_count_covers_what_no_sample_saw(lab, runtime):
+    outputs(start(lab, task("dd if=/dev/zero of=/dev/null bs=100M count=1")))
+    [finished] = events(lab, "finished")
+    assert finished["usage"]["spike_memory_bytes"] > 100 << 20
 
 
 @on("rootless podman", "rootless docker")

@@ -17,7 +17,7 @@ from taskberth.runtimes.apptainer.program import Program
 from taskberth.runtimes.apptainer.store import Store, stamp_of
 from taskberth.runtimes.base import Allotment, Exit, Image, Launch, Owner, required
 from taskberth.runtimes.folders import take_back
-from taskberth.runtimes.footprint import Footprint
+from taskberth.runtimes.footprint import Footprint, Totals
 from taskberth.runtimes.host import HostProcess, HostRuntime
 from taskberth.runtimes.texts import refuse_raw_bytes
 from taskberth.settings import Settings
@@ -94,6 +94,10 @@ class Container:
     def wait(self) -> Exit:
         with self._cleanup:
             return self._process.wait()
+
+    @property
+    def totals(self) -> Totals | None:
+        return self._process.totals
 
     def footprint(self) -> Footprint:
         return self._process.footprint()
