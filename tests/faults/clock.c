@@ -1,7 +1,9 @@
 /* Preloaded, this moves one process's wall clock by the seconds in the file CLOCK_STEP_FILE, which
  * a test may change at any time. Monotonic clocks go on as they do when a real clock is set. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
+#include <semaphore.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -38,4 +40,20 @@ time_t time(time_t *result) {
     clock_gettime(CLOCK_REALTIME, &exact);
     if (result) *result = exact.tv_sec;
     return exact.tv_sec;
+}
+
+/* Some builds of Python wait by the wall clock, and such a wait must follow its steps too. */
+int sem_timedwait(sem_t *restrict semaphore, const struct timespec *restrict deadline) {
+    constexpr int64_t second = 1'000'000'000;
+    constexpr int64_t slice = second / 50;
+    while (true) {
+        struct timespec now, soon;
+        clock_gettime(CLOCK_REALTIME, &now);
+        clock_gettime(CLOCK_MONOTONIC, &soon);
+        int64_t left = (deadline->tv_sec - now.tv_sec) * second + deadline->tv_nsec - now.tv_nsec;
+        int64_t end = soon.tv_nsec + (left < 0 ? 0 : left < slice ? left : slice);
+        soon = (struct timespec){soon.tv_sec + end / second, end % second};
+        int result = sem_clockwait(semaphore, CLOCK_MONOTONIC, &soon);
+        if (!result || errno != ETIMEDOUT || left <= slice) return result;
+    }
 }

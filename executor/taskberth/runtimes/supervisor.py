@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -41,9 +42,9 @@ Outcome = Exited | OutOfMemory | TimedOut | Interrupted | Stopped
 
 class Supervisor:
     def __init__(self, grace_seconds: float) -> None:
-        self._grace_seconds = min(grace_seconds, threading.TIMEOUT_MAX)
+        self._grace_seconds = grace_seconds
         self._lock = threading.RLock()
-        self._running: dict[Process, list[threading.Timer]] = {}
+        self._running: dict[Process, threading.Event] = {}  # set at its end
         self._stopped_for: dict[Process, Literal["time", "cancel"]] = {}
         self.has_forwarded = False
         self._cancelled = False
@@ -51,13 +52,11 @@ class Supervisor:
 
     def watch(self, process: Process, timeout: float | None, limit_mib: int | None) -> Outcome:
         with self._lock:
-            self._running[process] = []
+            self._running[process] = threading.Event()
             if self._cancelled:
                 self._stop(process, "cancel")
             elif timeout:
-                self._later(
-                    process, min(timeout, threading.TIMEOUT_MAX), self._stop, process, "time"
-                )
+                self._later(process, timeout, self._stop, process, "time")
             for number in self._held or ():
                 self._later(process, 0, process.signal, number)
             self._held = None
@@ -65,8 +64,7 @@ class Supervisor:
             end = process.wait()
         finally:
             with self._lock:
-                for timer in self._running.pop(process):
-                    timer.cancel()
+                self._running.pop(process).set()
                 cause = self._stopped_for.pop(process, None)
         # A task that exits 0 on SIGTERM has not done its work, so the cause outranks the code.
         if cause:
@@ -116,7 +114,14 @@ class Supervisor:
     def _later(
         self, process: Process, seconds: float, action: Callable[..., None], *arguments: object
     ) -> None:
-        timer = threading.Timer(seconds, action, arguments)
-        timer.daemon = True
-        self._running[process].append(timer)
-        timer.start()
+        deadline, ended = time.monotonic() + seconds, self._running[process]
+
+        def act_in_time() -> None:
+            # On a Python built without sem_clockwait, setting the clock ahead ends a wait early.
+            while (left := deadline - time.monotonic()) > 0:
+                if ended.wait(min(left, threading.TIMEOUT_MAX)):
+                    return
+            if not ended.is_set():
+                action(*arguments)
+
+        threading.Thread(target=act_in_time, daemon=True).start()
