@@ -26,6 +26,7 @@ from taskberth.plugin_api import (
 )
 from taskberth_wdl import miniwdl_private, wdl_run
 from taskberth_wdl.checking import refuse_gaps
+from taskberth_wdl.container import TaskberthContainer
 from taskberth_wdl.hooks import BACKEND
 from taskberth_wdl.inputs import load_inputs
 from taskberth_wdl.loading import load_document
@@ -36,7 +37,7 @@ _FAILED, _CANCELLED = 2, 130
 
 def run_workflow(arguments: Namespace, settings: Settings) -> int:
     """The exit code is a failed task's own, as with miniwdl."""
-    take_process_wide_shortcuts()
+    take_process_wide_shortcuts(BACKEND, TaskberthContainer)
     cfg = _configuration(arguments)
     _set_up_logging(cfg, arguments.verbose)
     document = load_document(arguments, settings)

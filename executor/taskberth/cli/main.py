@@ -26,7 +26,7 @@ COMMANDS = {
 }
 FAILED = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
-_OBJECTS_PER_COLLECTION = 50_000  # at Python's 700, loading an engine sets off a hundred
+_OBJECTS_PER_COLLECTION = 200_000  # so that loading an engine sets off none
 
 
 def main() -> int:

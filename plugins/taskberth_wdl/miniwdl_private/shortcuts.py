@@ -9,6 +9,7 @@ import os
 import stat
 import types
 from collections.abc import Callable, Iterable
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import msgspec
 from WDL import Env, StdLib, Value, _parser, _util, values_to_json
 from WDL.runtime import _io_helpers, _workflow_state, config, task, task_container, workflow
 from WDL.runtime._stdlib import TaskInputStdLib
+from WDL.runtime.task_container import TaskContainer
 
 _PATHLESS = (Value.Boolean, Value.Int, Value.Float, Value.String, Value.Null)
 
@@ -34,8 +36,12 @@ def take_shortcuts() -> None:
         module.path_really_within = really_within  # type: ignore[attr-defined]
 
 
-def take_process_wide_shortcuts() -> None:
+def take_process_wide_shortcuts(backend: str, container: type[TaskContainer]) -> None:
     """For a process in which no other backend or cache will be used."""
+    task_container._backends[backend] = container  # or it loads them all, and Docker's SDK too
+    # It reads every installed package's entry points again for each kind of plugin.
+    installed = metadata.entry_points()
+    metadata.entry_points = installed.select  # type: ignore[assignment]
     for module in (task, workflow):
         # The shards of nearly every scatter name their files alike, and that harms nothing.
         module._warn_output_basename_collisions = lambda *_: None  # type: ignore[attr-defined]
