@@ -41,7 +41,7 @@ def take_process_wide_shortcuts(backend: str, container: type[TaskContainer]) ->
     task_container._backends[backend] = container  # or it loads them all, and Docker's SDK too
     # It reads every installed package's entry points again for each kind of plugin.
     installed = metadata.entry_points()
-    metadata.entry_points = installed.select  # type: ignore[assignment]
+    metadata.entry_points = installed.select
     for module in (task, workflow):
         # The shards of nearly every scatter name their files alike, and that harms nothing.
         module._warn_output_basename_collisions = lambda *_: None  # type: ignore[attr-defined]
