@@ -39,7 +39,7 @@ def run_attempts(
     grant = call.reserve()
     while True:
         with launch_on(grant.shape) as launch:
-            outcome = call.launch(launch)
+            outcome = call.launch(launch, retries.success_codes.__contains__)
         assert isinstance(outcome, Exited | OutOfMemory | Interrupted)
         if isinstance(outcome, Interrupted):
             if not left[Interrupted]:

@@ -121,8 +121,11 @@ class Call:
         self._run.emit(reserved)
         return grant
 
-    def launch(self, launch: Launch) -> Outcome:
-        """Run the command on what was reserved, and release that as soon as the command is dead."""
+    def launch(self, launch: Launch, accepts: Callable[[int], bool] | None = None) -> Outcome:
+        """Run the command on what was reserved, and release that as soon as the command is dead.
+
+        `accepts` tells which exit codes besides 0 mean success.
+        """
         stdout, stderr = log_files(launch)
         try:
             self._run.check_cancel()
@@ -135,7 +138,8 @@ class Call:
             raise TaskFailed(str(error)) from None
         finally:
             self.release()
-        self._has_failed = outcome != Exited(0)
+        is_accepted = bool(accepts and isinstance(outcome, Exited) and accepts(outcome.code))
+        self._has_failed = outcome != Exited(0) and not is_accepted
         finished = events.Finished(
             call=self._name,
             attempt=self._attempt,
@@ -145,6 +149,7 @@ class Call:
             exit_code=getattr(outcome, "code", None),
             usage=usage,
             stderr_tail=tuple(last_lines(stderr)) if stderr and self._has_failed else (),
+            accepted=is_accepted,
         )
         self._run.emit(finished)
         if isinstance(outcome, Stopped):

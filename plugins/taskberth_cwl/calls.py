@@ -170,7 +170,8 @@ class CwlCall:
                 return hit
         self._attempt.stage()
         # A second attempt would find the inputs half changed.
-        retries = Retries() if updates_in_place(job) else self._resources.retries
+        once = Retries(success_codes=tuple(job.successCodes))
+        retries = once if updates_in_place(job) else self._resources.retries
         outputs = self._judge(run_attempts(call, self._launch_on, retries, self._start_afresh))
         if input_paths is not None:
             self._store(call, outputs, job, input_paths)

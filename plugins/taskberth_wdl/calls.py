@@ -73,7 +73,7 @@ class WdlCall:
         try:
             launch = self._prepare(command)
             with container.task_running_context(), self._showing_stderr():
-                outcome = self._outcome = self._call.launch(launch)
+                outcome = self._outcome = self._call.launch(launch, container.success_exit_code)
         except TaskberthError as error:
             raise PastRetries(error) from None
         if isinstance(outcome, Interrupted):

@@ -131,6 +131,18 @@ def test_failures_that_the_engine_went_on_after_do_not_hide_the_cause(lab):
     assert (first.partition(":")[0], last.partition(";")[0]) == ("fatal", "and 2 more")
 
 
+def test_an_accepted_exit_code_is_no_failure_though_the_run_fails(lab):
+    lab.write("job.wdl", task("exit 1", "returnCodes: 1", output='File made = "absent"'))
+    absent = {"made": {"type": "File", "outputBinding": {"glob": "absent"}}}
+    tool = cwl.tool("exit 1", image=None, successCodes=[1], outputs=absent)
+    lab.write("job.cwl", json.dumps({"cwlVersion": "v1.2", **tool}))
+    for name in ("job.wdl", "job.cwl"):
+        start(lab, name, "--runtime", "host").finish(check=False)
+        history = shown(lab)
+        assert history["brief"]["state"] == "failed"
+        assert history["calls"][0]["attempts"][0]["state"] == "succeeded"
+
+
 def test_a_reservation_from_python_holds_its_card_until_it_ends(lab, gpus):
     gpus.install("L4")
     script = "import taskberth as t, time\nwith t.reserve(t.Request(gpus=['any'])): time.sleep(0.3)"

@@ -16,7 +16,7 @@ State = Literal[
     "running",
     "succeeded",
     "cached",
-    "tolerated",  # it exited with a code other than 0, and the run succeeded
+    "tolerated",  # it failed, and the run succeeded
     "failed",
     "cancelled",
     "killed",

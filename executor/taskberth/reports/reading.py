@@ -156,7 +156,7 @@ class _Replay:
         if event.outcome == "Stopped":
             attempt.state = "cancelled"
         else:
-            attempt.state = "succeeded" if event.exit_code == 0 else "failed"
+            attempt.state = "succeeded" if event.exit_code == 0 or event.accepted else "failed"
         self._call.state = attempt.state
 
 

@@ -141,6 +141,7 @@ class Finished(Event):
     exit_code: int | None = None
     usage: Usage = Usage()
     stderr_tail: tuple[str, ...] = ()  # after a failure, as the engine may delete the file
+    accepted: bool = False  # the task lists its exit code as a success
 
 
 class CallFailed(Event):
