@@ -82,9 +82,12 @@ def _load(arguments: Namespace, relaxed: bool = False) -> Tree.Document:
         return WDL.ReadSourceResult(Path(found).read_text(encoding="utf-8-sig"), found)
 
     try:
-        return WDL.load(arguments.workflow, arguments.path, not relaxed, read_source)
+        document = WDL.load(arguments.workflow, arguments.path, not relaxed, read_source)
     except (OSError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"cannot read {arguments.workflow}: {why_unreadable(error)}") from None
+    if not (document.workflow or document.tasks):
+        raise UsageError(f"{arguments.workflow} has no workflow or task; name a file that has")
+    return document
 
 
 def _describe(error: BaseException) -> Iterator[str]:

@@ -52,7 +52,7 @@ def test_files_saved_on_windows(lab, name, text):
     [
         ({}, ["absent.wdl"], "there is no file absent.wdl"),
         ({"a.txt": b""}, ["a.txt"], "cannot tell the language of a.txt"),
-        ({"a.wdl": b""}, ["a.wdl"], "Empty WDL document"),
+        ({"a.wdl": b""}, ["a.wdl"], "a.wdl has no workflow or task"),
         ({"a.wdl": b"version 1.1\ntask {"}, ["a.wdl"], "a.wdl:2:6: Unexpected token"),
         ({"a.wdl": b"version 7\ntask t {}"}, ["a.wdl"], "unknown WDL version 7"),
         ({"a.wdl": b'version 1.1\nimport "b.wdl"'}, ["a.wdl"], "a.wdl:2:1: Failed to import b.wdl"),
