@@ -167,7 +167,7 @@ def test_a_run_outlasts_a_restart_of_the_controller(lab, slurm):
     slurm.cluster.stop_controller()
     try:
         go.touch()
-        run.wait_for_stderr("Trying again")
+        run.wait_for_stderr("`scontrol ping`. Trying again")
     finally:
         slurm.cluster.start_controller()
     assert outputs(run) == {"job.said": ["ran"], "second.said": ["ran"]}

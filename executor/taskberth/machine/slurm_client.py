@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from taskberth.errors import TaskberthError
 
 _ANSWER_SECONDS = 120
+_PING = "Check the controller with `scontrol ping`"
 
 # These filter or reshape what the commands do, or describe the job that we ourselves run in.
 _DROPPED = ("SLURM_", "SLURMD_", "SINFO_", "SQUEUE_", "SCANCEL_", "SBATCH_", "CUDA_VISIBLE_DEVICES")
@@ -53,9 +54,7 @@ def ask_slurm(*argv: str, script: str = "", keep_open: Sequence[int] = ()) -> st
             start_new_session=True,  # Ctrl-C must not end the command that cancels the jobs
         )
     except subprocess.TimeoutExpired:
-        raise SlurmError(
-            f"{argv[0]} timed out. Check the controller with `scontrol ping`"
-        ) from None
+        raise SlurmError(f"{argv[0]} timed out. {_PING}") from None
     except OSError as error:
         raise SlurmError(
             f"cannot run {argv[0]}: {error.strerror}. Put Slurm's commands on PATH, or use "
@@ -64,5 +63,6 @@ def ask_slurm(*argv: str, script: str = "", keep_open: Sequence[int] = ()) -> st
     if done.returncode:
         lines = done.stderr.decode(errors="replace").splitlines()
         said = "; ".join(dict.fromkeys(line.rpartition("error: ")[2] for line in lines if line))
+        said += f". {_PING}" * ("Unable to contact" in said)
         raise SlurmError(f"{argv[0]} failed: {said or f'exit code {done.returncode}'}")
     return done.stdout.decode(errors="replace")
