@@ -135,7 +135,7 @@ class CwlCall:
                 name=self._names.task,
                 call=self._names.call,
                 profiles=resources.profiles,
-                image=image_of(job, self._context),
+                image=image_of(job, self._context, self._run),
                 env={name: value for name, value in passed.items() if name not in set_by_job},
                 timeout_seconds=float(job.timelimit or 0) or None,
                 queued_seconds=queued_seconds,

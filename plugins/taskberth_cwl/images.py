@@ -4,19 +4,20 @@ import subprocess
 import threading
 
 from cwltool.context import RuntimeContext
+from cwltool.docker import DockerCommandLineJob
 from cwltool.errors import WorkflowException
-from cwltool.job import ContainerCommandLineJob, JobBase
+from cwltool.job import JobBase
 
-from taskberth.plugin_api import LaunchError
+from taskberth.plugin_api import LaunchError, Run
 from taskberth_cwl.documents import plain, requirement
 
 _WAYS_TO_AN_IMAGE = ("dockerPull", "dockerImageId", "dockerFile", "dockerLoad", "dockerImport")
 _one_at_a_time = threading.Lock()
 
 
-def image_of(job: JobBase, context: RuntimeContext) -> str | None:
+def image_of(job: JobBase, context: RuntimeContext, run: Run) -> str | None:
     """None for a job that runs on the host."""
-    if not isinstance(job, ContainerCommandLineJob):
+    if not isinstance(job, DockerCommandLineJob):
         return None
     docker = requirement(job, "DockerRequirement")
     ways = plain({name: docker[name] for name in _WAYS_TO_AN_IMAGE if docker.get(name)})
@@ -28,7 +29,9 @@ def image_of(job: JobBase, context: RuntimeContext) -> str | None:
             return image
     elif "dockerImageId" not in ways:
         raise WorkflowException("its DockerRequirement has neither dockerPull nor dockerImageId")
-    # cwltool builds, loads or imports it with the `docker` command, once for each name.
+    if (runtime := run.runtime("").name) == "apptainer":
+        return _name_for_apptainer(ways)
+    job.docker_exec = runtime  # with which cwltool builds, loads or imports it, once for each name
     try:
         with _one_at_a_time:
             return job.get_from_requirements(
@@ -36,3 +39,14 @@ def image_of(job: JobBase, context: RuntimeContext) -> str | None:
             )
     except (OSError, WorkflowException, subprocess.CalledProcessError) as error:
         raise LaunchError(f"cannot get its image: {error}") from None
+
+
+def _name_for_apptainer(ways: dict[str, str]) -> str:
+    if "dockerPull" in ways and "dockerFile" not in ways:
+        return ways["dockerPull"]
+    if unusable := sorted(ways.keys() - {"dockerPull", "dockerImageId"}):
+        raise LaunchError(
+            f"Apptainer cannot make an image from {unusable[0]}. Build a SIF file, and give its "
+            "path as dockerPull"
+        )
+    return ways["dockerImageId"]

@@ -23,6 +23,17 @@ def test_cwltools_flags_choose_the_runtime(lab, runtime):
     assert cwl.said(cwl.start(lab, tool, flag, inputs=inputs)) == f"{runtime.kind}\nread read"
 
 
+@on("podman", "apptainer")
+def test_cwl_names_an_image_in_other_ways_with_no_docker(lab, runtime):
+    def naming(**ways):
+        return cwl.start(lab, cwl.tool(WHERE, requirements={"DockerRequirement": ways}))
+
+    assert cwl.said(naming(dockerPull=TINY, dockerImageId=TINY)) == runtime.kind
+    if runtime.kind == "apptainer":
+        run = naming(dockerFile=f"FROM {TINY}", dockerImageId=TINY)
+        assert "cannot make an image from dockerFile" in cwl.failure(run, code=33)
+
+
 PIPELINE = f"""
 process look {{
     input: path data
