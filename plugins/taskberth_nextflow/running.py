@@ -74,7 +74,7 @@ def survey(arguments: Namespace, settings: Settings) -> Survey:
 def _nextflow() -> str:
     if found := shutil.which("nextflow"):
         return found
-    raise UsageError("there is no `nextflow` on PATH; install Nextflow 23.10 or later, and Java")
+    raise UsageError("there is no `nextflow` on PATH; install Nextflow 25.10 or later, and Java")
 
 
 def _run_words(arguments: Namespace) -> list[str]:
@@ -96,10 +96,13 @@ def _kept_config() -> str:
 
 
 def _inherited_file(values: dict[str, Any]) -> str:
-    """In memory, so it goes with Nextflow. That wants a name that ends in .json, hence the link."""
-    descriptor = os.memfd_create("params", 0)
-    with open(descriptor, "w", closefd=False) as file:
-        json.dump(values, file)
+    """Unnamed, so it goes with Nextflow. That wants a name that ends in .json, hence the link."""
+    try:
+        with tempfile.TemporaryFile("w") as file:
+            json.dump(values, file)
+            os.set_inheritable(descriptor := os.dup(file.fileno()), True)
+    except OSError as error:
+        raise UsageError(f"cannot write the parameters: {error.strerror}. Set TMPDIR") from None
     target = f"/proc/self/fd/{descriptor}"
     return _keep(f"params-{descriptor}.json", lambda draft: draft.symlink_to(target))
 
