@@ -46,6 +46,7 @@ class Open(_Message, frozen=True):
     work_dir: str
     engine: str
     params: dict[str, Any]
+    runtime: str | None  # that of the container engine which the config enables, if not Docker
 
 
 class Begin(_Message, frozen=True):

@@ -4,6 +4,8 @@ import os
 import shutil
 from collections.abc import Callable
 
+import msgspec
+
 from taskberth.plugin_api import (
     MIB,
     Notice,
@@ -35,6 +37,7 @@ class PipelineRun:
         if not opened.work_dir.startswith("/"):
             raise UsageError(f"the work folder {opened.work_dir} is not local; change -work-dir")
         settings = choices.settings if choices else Settings.load()
+        settings = msgspec.structs.replace(settings, runtime=settings.runtime or opened.runtime)
         gaps = find_gaps(opened, choices.given, settings).findings if choices else []
         if errors_in(gaps):
             raise RulesBroken(gaps)
