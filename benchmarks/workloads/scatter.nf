@@ -15,5 +15,5 @@ process square {
 }
 
 workflow {
-    square(Channel.of(1..params.tasks))
+    square(channel.of(1..(params.tasks as Integer)))
 }

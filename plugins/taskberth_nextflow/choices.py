@@ -22,7 +22,11 @@ class Choices(msgspec.Struct, frozen=True):
 
     def as_variables(self) -> dict[str, str]:
         """Pickled, as settings hold values whose types JSON would lose."""
-        return run_variables(self.run_id) | {CHOICES: base64.b64encode(pickle.dumps(self)).decode()}
+        return run_variables(self.run_id) | {
+            CHOICES: base64.b64encode(pickle.dumps(self)).decode(),
+            # Where AGENT or the like is set, Nextflow would put a log of its own among the results.
+            "NXF_AGENT_MODE": "false",
+        }
 
 
 def take_choices() -> Choices | None:

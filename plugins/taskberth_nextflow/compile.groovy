@@ -22,7 +22,7 @@ try {
 } catch (CompilationFailedException error) {
     throw new IllegalStateException(
         "taskberth does not work with Nextflow ${NextflowMeta.instance.version}. " +
-        "Set NXF_VER=24.10.0, or upgrade taskberth.\n$error.message")
+        "Set NXF_VER=26.10.9, or upgrade taskberth.\n$error.message")
 } catch (FileSystemException error) {
     if (!Files.exists(folder)) throw error  // else another run was first
 } finally {

@@ -6,12 +6,19 @@
 
 import nextflow.Const
 import nextflow.NextflowMeta
+import nextflow.exception.AbortOperationException
 import nextflow.plugin.Plugins
 
 def plugins = Plugins.manager  // null under commands that run nothing, such as `nextflow config`
 if (plugins && !plugins.getPlugin('taskberth')) {
+    def version = NextflowMeta.instance.version
+    if (!version.matches('>=25.04')) {
+        throw new AbortOperationException(
+            "taskberth needs Nextflow 25.04 or later, and this is $version. Run `nextflow " +
+            'self-update`, and unset NXF_VER')
+    }
     def files = new File(sources).listFiles().sort()
-    def build = "${NextflowMeta.instance.version}-${files*.getText('UTF-8').join().md5()}"
+    def build = "$version-${files*.getText('UTF-8').join().md5()}"
     def folder = Const.APP_HOME_DIR.resolve("taskberth/$build")
     if (!folder.toFile().exists()) {
         binding.files = files

@@ -1,10 +1,9 @@
 import pytest
 
-from tests.nextflow.running import Pipelines
-from tests.rig.nextflow import NEWEST
+from tests.nextflow.running import STRICT, Pipelines
 
 
 @pytest.fixture
 def nf(request, lab, docker):
-    """Runs pipelines in the lab. Parametrize it indirectly for another version of Nextflow."""
-    return Pipelines(lab, getattr(request, "param", NEWEST))
+    """Runs pipelines in the lab. Parametrize it indirectly for Nextflow's other parser."""
+    return Pipelines(lab, getattr(request, "param", STRICT))

@@ -5,27 +5,32 @@ import textwrap
 import pytest
 
 from tests.rig.missing import RigUnavailable, missing
-from tests.rig.nextflow import NEWEST, VERSIONS, fetch
+from tests.rig.nextflow import OTHER_RELEASE, fetch
 from tests.wdl.running import events
 
 IMAGE = "lab/tiny:1"
 L4 = "[acceleratorType: 'nvidia-l4', acceleratorCount: 1]"
 L40S = "[acceleratorType: 'nvidia-l40s', acceleratorCount: 1]"
 
-on_every_version = pytest.mark.parametrize("nf", VERSIONS, indirect=True)
+LEGACY, STRICT = "v1", "v2"  # Nextflow's parsers. The strict one is the default from 26.04
+
+with_both_parsers = pytest.mark.parametrize("nf", [STRICT, LEGACY], indirect=True)
+# In 25.04 the strict one is a preview: it lacks some syntax, and a config's params beat ours.
+with_a_finished_parser = pytest.mark.parametrize(
+    "nf", [STRICT if OTHER_RELEASE else LEGACY], indirect=True
+)
 
 
 class Pipelines:
     """Puts a real Nextflow on the lab's PATH."""
 
-    def __init__(self, lab, version=NEWEST):
+    def __init__(self, lab, parser=STRICT):
         self.lab = lab
         try:
-            lab.env.update(
-                fetch(version).env, TASKBERTH_MAX_CPUS="64", TASKBERTH_MAX_MEMORY="256GiB"
-            )
+            lab.env.update(fetch().env, NXF_SYNTAX_PARSER=parser)
         except RigUnavailable as reason:
             missing(str(reason))
+        lab.env.update(TASKBERTH_MAX_CPUS="64", TASKBERTH_MAX_MEMORY="256GiB")
 
     def write(self, script, config=""):
         self.lab.write("main.nf", script)

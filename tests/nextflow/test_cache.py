@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from tests.nextflow.running import on_every_version, said, told
+from tests.nextflow.running import said, told
 
 ALWAYS = ("--cache-behavior", "always")
 PIPELINE = """
@@ -12,7 +12,7 @@ PIPELINE = """
         output:
             tuple val(id), path(text), path('out/*.txt'), emit: files
             path 'alias'
-            env LINES, emit: lines
+            env 'LINES', emit: lines
         script: '''
             mkdir out; echo scrap > scrap
             shout.sh < *.in > out/loud.txt
@@ -45,12 +45,12 @@ PIPELINE = """
 REPLICATES = {"replicate (1)", "replicate (2)"}
 
 
-@on_every_version
 def test_hits_without_the_work_folder_until_a_bin_script_changes(nf, lab):
     nf.write(PIPELINE)
     lab.write("bin/shout.sh", "#!/bin/sh\ntr a-z A-Z\n")
     lab.write("data/words.in", "hello\n")
-    first = nf.run("text=data/words.in", *ALWAYS)
+    # Where that variable is set, Nextflow 26 would mix a log of its own into the results.
+    first = nf.run("text=data/words.in", *ALWAYS, env={"AGENT": "true"})
     assert said(first)[:4] == ["1", "HELLO", "fresh", "hello"]
     assert len(set(said(first)[4:])) == 2
 
@@ -81,7 +81,7 @@ def test_a_failed_run_keeps_its_tasks_and_each_change_misses(nf, lab):
     bodies = {
         "same": "script: 'echo same'",
         "script": 'script: "echo $params.word"',
-        "variable": "input: env WORD\nscript: 'echo $WORD'",
+        "variable": "input: env 'WORD'\nscript: 'echo $WORD'",
         "typed": "input: stdin\nscript: 'cat'",
         "before": "beforeScript \"export WORD=$params.word\"\nscript: 'echo $WORD'",
         "option": "containerOptions \"-e WORD=$params.word\"\nscript: 'echo $WORD'",
@@ -97,7 +97,9 @@ def test_a_failed_run_keeps_its_tasks_and_each_change_misses(nf, lab):
         processes
         + """
         include { by_module } from './module'
-        process last { input: val all; script: "exit $params.code" }
+        process last {
+            input: val all; script: "exit $params.code"
+        }
         workflow {
             by_same().mix(
                 by_script(), by_variable(params.word), by_typed(params.word + '\\n'), by_before(),
@@ -108,7 +110,7 @@ def test_a_failed_run_keeps_its_tasks_and_each_change_misses(nf, lab):
         """,
         "nextflow.enable.moduleBinaries = true",
     )
-    lab.write("module/main.nf", "process by_module { output: stdout; script: 'word.sh' }")
+    lab.write("module/main.nf", "process by_module {\noutput: stdout; script: 'word.sh' }")
     lab.write("module/resources/usr/bin/word.sh", "#!/bin/sh\necho old\n")
     (lab.work / "folder").mkdir()
     (lab.work / "folder/link").symlink_to(lab.write("word.txt", "old\n"))
@@ -125,13 +127,16 @@ def test_a_failed_run_keeps_its_tasks_and_each_change_misses(nf, lab):
     assert told(again, "from the cache") == {"by_same"}
 
 
-@on_every_version
 def test_resume_reruns_only_the_task_whose_tag_moved(nf, lab, docker):
     tag = f"lab/moving:{lab.root.name.strip('_')}x"
     nf.write(
         f"""
-        process steady {{ output: stdout; script: 'echo steady' }}
-        process moving {{ container '{tag}'; output: stdout; script: 'cat /release' }}
+        process steady {{
+            output: stdout; script: 'echo steady'
+        }}
+        process moving {{
+            container '{tag}'; output: stdout; script: 'cat /release'
+        }}
         workflow {{ steady().mix(moving()).view() }}
         """
     )

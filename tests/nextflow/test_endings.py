@@ -6,8 +6,7 @@ import signal
 import psutil
 import pytest
 
-from tests.nextflow.running import on_every_version, said, told
-from tests.rig.nextflow import NEWEST, OLDEST
+from tests.nextflow.running import said, told, with_both_parsers
 from tests.rig.waiting import wait_until
 from tests.wdl.running import events
 
@@ -30,11 +29,7 @@ def wait_for_task(lab, run, count=1):
     assert run.running, run.stderr
 
 
-@pytest.mark.parametrize(
-    ("nf", "number"),
-    [(NEWEST, signal.SIGINT), (OLDEST, signal.SIGINT), (NEWEST, signal.SIGKILL)],
-    indirect=["nf"],
-)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_nothing(nf, lab, gpus, docker, number):
     """Ctrl-C reaches the whole group. The kill is for Nextflow alone."""
     docker.require_gpus()
@@ -68,7 +63,6 @@ def test_nextflow_stops_if_the_server_is_killed(nf, lab):
     assert "taskberth ended during the run" in run.stderr
 
 
-@on_every_version
 def test_finish_lets_running_tasks_end_and_starts_no_more(nf, lab, gpus, docker):
     docker.require_gpus()
     gpus.install("L4")
@@ -140,15 +134,25 @@ def test_a_broken_rule_found_at_run_time_is_never_retried_or_ignored(nf):
     assert "main.nf:1: [rule 11] task job: cpus cannot be -2" in run.stderr
 
 
-@on_every_version
+@with_both_parsers
 def test_check_and_run_report_every_mistake_before_any_task(nf, lab):
     nf.write(
         """
-        process fine { cpus 2; script: 'true' }
-        process later { memory { 1.GB * n }; input: val n; script: 'true' }
-        process unit { omicsResourceFallbackOrder([[memory: '4 GiB']]); script: 'true' }
-        process card { accelerator 1, type: 'nvidia-l4'; script: 'true' }
-        process first { memory { 3.GB * task.attempt * params.size }; script: 'true' }
+        process fine {
+            cpus 2; script: 'true'
+        }
+        process later {
+            memory { 1.GB * n }; input: val n; script: 'true'
+        }
+        process unit {
+            omicsResourceFallbackOrder([[memory: '4 GiB']]); script: 'true'
+        }
+        process card {
+            accelerator 1, type: 'nvidia-l4'; script: 'true'
+        }
+        process first {
+            memory { 3.GB * task.attempt * params.size }; script: 'true'
+        }
         workflow { fine(); later(1); unit(); card(); first() }
         """,
         "trace.enabled = true; params.size = 2",
@@ -160,9 +164,9 @@ def test_check_and_run_report_every_mistake_before_any_task(nf, lab):
     assert (where["fine"], where["later"]) == ("2 cores, 1 GiB", "known at run time")
     assert where["first"] == "1 core, 6 GiB"
     found = [(each["task"], each["rule"], each["place"]["line"]) for each in report["findings"]]
-    assert found == [("unit", "11", 3), ("card", "machine", 4)]
+    assert found == [("unit", "11", 7), ("card", "machine", 10)]
     left = {path.name for path in lab.work.iterdir()} - {"main.nf", "nextflow.config"}
-    assert left <= {".nextflow"}  # which 23.10 makes in any case
+    assert left <= {".nextflow"}  # which Nextflow makes in any case
     assert not (lab.work / ".nextflow/history").exists()
 
     run = nf.run(check=False)

@@ -1,11 +1,11 @@
 """Profiles, cards and retries, with real Nextflow on a real Docker daemon."""
 
-from tests.nextflow.running import L4, L40S, on_every_version, said
+from tests.nextflow.running import L4, L40S, said, with_both_parsers
 from tests.rig.waiting import wait_until
 from tests.wdl.running import events, hold
 
 
-@on_every_version
+@with_both_parsers
 def test_falls_back_from_gpu_to_gpu_to_cpu(nf, lab, gpus, docker):
     """Each task keeps what it got until all three have started."""
     docker.require_gpus()
@@ -68,7 +68,6 @@ def test_a_scatter_uses_both_cards_and_never_one_twice_at_once(nf, lab, gpus, do
     assert set(used) == {card.uuid for card in cards}
 
 
-@on_every_version
 def test_retries(nf, lab, gpus, docker):
     docker.require_gpus()
     gpus.install("L4", "L40S")
@@ -132,7 +131,7 @@ def test_after_running_out_the_retry_starts_at_the_first_profile(nf, lab, gpus, 
         f"""
         def pause(name) {{
             file("at-$name").text = ''
-            while (!file("after-$name").exists()) sleep 50
+            (1..2400).any {{ sleep(50); file("after-$name").exists() }}
         }}
         process job {{
             omicsResourceFallbackOrder([{L40S}, {L4}])
@@ -178,7 +177,8 @@ def test_selectors_beat_the_body_which_beats_the_process_scope(nf, lab):
         }}
         """,
     )
-    log = nf.start_plain().finish().stdout
+    finished = nf.start_plain().finish()
+    log = finished.stdout + finished.stderr  # the latter from 26.10
     sizes = {each["call"]: (each["cpus"], each["memory_mib"]) for each in events(lab, "reserved")}
     assert sizes == {
         "by_scope": (1, 1024),
@@ -189,3 +189,4 @@ def test_selectors_beat_the_body_which_beats_the_process_scope(nf, lab):
     }
     assert "accelerator is ignored beside omicsResourceFallbackOrder" in log
     assert "Unknown directive" not in log
+    assert "Unrecognized config option 'process.omics" not in log

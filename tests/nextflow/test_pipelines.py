@@ -7,7 +7,8 @@ import tomllib
 
 import pytest
 
-from tests.nextflow.running import IMAGE, on_every_version, said, told
+from tests.nextflow.running import IMAGE, said, told, with_a_finished_parser
+from tests.rig.nextflow import OTHER_RELEASE
 from tests.wdl.running import events
 
 ECR = "111122223333.dkr.ecr.us-east-1.amazonaws.com"
@@ -86,7 +87,7 @@ def bundle(lab):
     return shutil.make_archive(lab.work / "pipe", "zip", lab.work / "pipe")
 
 
-@on_every_version
+@with_a_finished_parser
 def test_a_bundle_runs_unedited(nf, lab, gpus, docker, bundle):
     docker.require_gpus()
     gpus.install("L4")
@@ -111,6 +112,31 @@ def test_a_bundle_runs_unedited(nf, lab, gpus, docker, bundle):
     assert {name: (folder / name).read_text() for name in expected} == expected
 
 
+def test_a_workflows_outputs_outlive_the_work_folder(nf, lab):
+    nf.write(
+        f"""
+        {"" if OTHER_RELEASE else "nextflow.preview.output = true"}
+        process job {{
+            output: path 'out'
+            script: 'echo made > out'
+        }}
+        workflow {{
+            main: job()
+            publish: made = job.out
+        }}
+        output {{
+            made {{
+                path 'deep'
+            }}
+        }}
+        """,
+        "outputDir = '/mnt/workflow/pubdir'",
+    )
+    nf.run("--dir=run/.")
+    shutil.rmtree(lab.work / "run/work")
+    assert (lab.work / "run/pubdir/deep/out").read_text() == "made\n"
+
+
 @pytest.mark.parametrize("command", ["check", "run"])
 def test_every_gap_in_the_parameters_comes_at_once(nf, lab, bundle, command):
     lab.write("inputs.json", json.dumps({"reads": ["s3://in-{{region}}/*.fq", "omics://9/r"]}))
@@ -125,6 +151,7 @@ def test_every_gap_in_the_parameters_comes_at_once(nf, lab, bundle, command):
     assert not events(lab, "started")
 
 
+@with_a_finished_parser
 def test_check_lists_images_and_downloads_and_leaves_nothing(nf, lab, bundle):
     lab.write("lab.toml", '[placeholders]\nBUCKET = "refs"')
     before = sorted(lab.work.iterdir())
@@ -138,7 +165,7 @@ def test_check_lists_images_and_downloads_and_leaves_nothing(nf, lab, bundle):
     assert sorted(lab.work.iterdir()) == before
 
 
-@on_every_version
+@with_a_finished_parser
 def test_only_what_is_read_or_staged_comes_from_s3(nf, lab, s3):
     names = "reads/a_1.fq", "reads/a_2.fq", "reads/unread.bam", "db/x", "db/deep/y", "b c.fa"
     bucket = s3.new_bucket({name: f"{name}\n" for name in (*names, "b c.fa.fai")})

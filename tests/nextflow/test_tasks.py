@@ -3,11 +3,12 @@
 import csv
 import os
 
-from tests.nextflow.running import on_every_version, said
+from tests.nextflow.running import said, with_both_parsers
 from tests.rig.missing import require_root
+from tests.runtimes.runtimes import on
 
 
-@on_every_version
+@with_both_parsers
 def test_directives_reach_the_task_and_reports_are_written(nf, lab, docker):
     entered = docker.import_image("lab/entered:1", 'ENTRYPOINT ["env", "ENTERED=yes"]')
     nf.write(
@@ -17,7 +18,7 @@ def test_directives_reach_the_task_and_reports_are_written(nf, lab, docker):
             beforeScript 'export BEFORE=before'
             containerOptions '--shm-size 2g -e OPTION="an option"'
             secret 'TOKEN'
-            input: env GIVEN; stdin
+            input: env 'GIVEN'; stdin
             output: stdout
             script: '''
                 echo $BEFORE $CONFIG $GIVEN $OPTION $LISTED $FLAG $TOKEN $ENTERED $(cat) $(tool)
@@ -116,8 +117,12 @@ def test_an_ordinary_user_with_other_plugins_owns_the_results(nf, lab):
     user = 4321
     nf.write(
         """
-        process job { output: path 'out'; script: 'mkdir -p out/deep; id -u > out/deep/uid' }
-        process stored { storeDir 'kept'; output: path 'x'; script: 'mkdir x; touch x/y' }
+        process job {
+            output: path 'out'; script: 'mkdir -p out/deep; id -u > out/deep/uid'
+        }
+        process stored {
+            storeDir 'kept'; output: path 'x'; script: 'mkdir x; touch x/y'
+        }
         workflow {
             job | view { it.resolve('deep/uid').text }
             stored()
@@ -134,3 +139,19 @@ def test_an_ordinary_user_with_other_plugins_owns_the_results(nf, lab):
     assert lab.work / "kept/x/y" in made
     assert {os.lstat(path).st_uid for path in made} == {user}
     assert len(list(lab.home(user).glob(".nextflow/taskberth/*"))) == 1
+
+
+@on("podman")
+def test_the_engine_that_the_config_enables_is_the_runtime(nf, lab, runtime):
+    """Docker answers too, and would come first."""
+    del lab.env["TASKBERTH_RUNTIME"]
+    nf.write(
+        """
+        process look {
+            output: stdout; script: 'echo ${container:-docker}'
+        }
+        workflow { look().view() }
+        """,
+        "podman.enabled = true",
+    )
+    assert said(nf.run()) == ["podman"]

@@ -19,7 +19,7 @@ from taskberth_nextflow.config import config_text
 from tests.rig.docker import shared_daemon
 from tests.rig.gpus import Gpus, build_library
 from tests.rig.missing import RigUnavailable
-from tests.rig.nextflow import NEWEST, fetch
+from tests.rig.nextflow import fetch
 from tests.rig.scratch import scratch_folder
 from tests.rig.user import Lab
 
@@ -46,7 +46,7 @@ _NO_PULLS = "docker.runOptions = '--pull=never'\n"
 class Suite:
     def __init__(self, options, daemon, library):
         self._options, self._daemon, self._library = options, daemon, library
-        self._nextflow = fetch(options.version)
+        self._nextflow = fetch()
 
     def verdict(self, name):
         for where, in_image in (("in a container", True), ("on the host", False)):
@@ -105,7 +105,6 @@ def _options():
     parser = ArgumentParser(prog="make nextflow-suite", description=__doc__)
     parser.add_argument("suite", type=Path, help="the tests folder of nextflow-io/nextflow")
     parser.add_argument("names", nargs="*", help="run only these, named without .nf")
-    parser.add_argument("--version", default=NEWEST, help="of Nextflow, and of that checkout")
     parser.add_argument("--jobs", type=int, default=2, help="pipelines at once")
     options = parser.parse_args()
     if not (options.suite / "checks/run.sh").is_file():

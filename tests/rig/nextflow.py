@@ -1,6 +1,7 @@
-"""Real Nextflow, from the jars that its makers publish to Maven's repositories.
+"""Real Nextflow, from the jars that its makers publish to Maven Central.
 
-`python -m tests.rig.nextflow` fetches every version ahead of the tests, into build/nextflow.
+`python -m tests.rig.nextflow` fetches it ahead of the tests, into build/nextflow. To test another
+release instead, set TASKBERTH_TEST_NEXTFLOW to the folder that has its bin/nextflow.
 """
 
 import fcntl
@@ -13,37 +14,53 @@ from pathlib import Path
 
 from tests.rig.missing import RigUnavailable
 
-# The last of each series whose every jar is to be had.
-NEWEST, OLDEST = "24.10.0", "23.10.1"
-VERSIONS = (NEWEST, OLDEST)
+# The newest there. Its nf-lang is not, so an earlier patch's stands in; nor is lib-trace, which
+# only Seqera's platform needs. Its own Groovy cannot read Java 25's classes.
+_VERSION, _LANG_VERSION, _GROOVY_VERSION = "25.04.4", "25.04.0", "4.0.33"
+
+OTHER_RELEASE = os.environ.get("TASKBERTH_TEST_NEXTFLOW")
 
 _FOLDER = Path(__file__).parents[2] / "build" / "nextflow"
-_POM = """\
+_POM = f"""\
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>taskberth</groupId><artifactId>rig</artifactId><version>1</version>
+  <dependencyManagement><dependencies>
+    <dependency>
+      <groupId>org.apache.groovy</groupId><artifactId>groovy-bom</artifactId>
+      <version>{_GROOVY_VERSION}</version><type>pom</type><scope>import</scope>
+    </dependency>
+    <dependency>
+      <groupId>io.nextflow</groupId><artifactId>nf-lang</artifactId>
+      <version>{_LANG_VERSION}</version>
+    </dependency>
+  </dependencies></dependencyManagement>
   <dependencies><dependency>
-    <groupId>io.nextflow</groupId><artifactId>nextflow</artifactId><version>{version}</version>
+    <groupId>io.nextflow</groupId><artifactId>nextflow</artifactId><version>{_VERSION}</version>
+    <exclusions>
+      <exclusion><groupId>io.seqera</groupId><artifactId>lib-trace</artifactId></exclusion>
+    </exclusions>
   </dependency></dependencies>
 </project>
-"""
-# Nextflow's own launcher downloads a jar from elsewhere. This starts the same class the same way.
-_LAUNCHER = """\
-#!/bin/sh
-export NXF_HOME="${{NXF_HOME:-$HOME/.nextflow}}" NXF_CLI="nextflow $*"
-exec {java} -Dfile.encoding=UTF-8 -Djava.awt.headless=true $NXF_OPTS {opens} \\
-    -cp "${{0%/*}}/../lib/*" nextflow.cli.Launcher "$@"
 """
 _OPENED = (
     *("java.lang", "java.io", "java.nio", "java.net", "java.util", "java.util.regex"),
     *("java.util.concurrent.locks", "java.util.concurrent.atomic", "java.nio.file.spi"),
     *("sun.nio.ch", "sun.nio.fs"),
 )
+# Nextflow's own launcher downloads a jar from elsewhere. This starts the same class the same way.
+_LAUNCHER = f"""\
+#!/bin/sh
+export NXF_HOME="${{NXF_HOME:-$HOME/.nextflow}}" NXF_CLI="nextflow $*"
+exec java -Dfile.encoding=UTF-8 -Djava.awt.headless=true $NXF_OPTS \\
+    --enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow \\
+    {" ".join(f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in _OPENED)} \\
+    -cp "${{0%/*}}/../lib/*" nextflow.cli.Launcher "$@"
+"""
 
 
 @dataclass(frozen=True)
 class Nextflow:
-    version: str
     folder: Path
 
     @property
@@ -52,44 +69,46 @@ class Nextflow:
         folders = (Path(sys.executable).parent, self.folder / "bin", os.environ["PATH"])
         return {
             "PATH": os.pathsep.join(map(str, folders)),
-            "NXF_HOME": str(self.folder / "home"),
+            "NXF_HOME": str(_FOLDER / "home"),
             "NXF_OFFLINE": "true",
             "NXF_DISABLE_CHECK_LATEST": "true",
             "NXF_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # short runs start sooner
         }
 
 
-def fetch(version=NEWEST):
+def fetch():
     """Raises RigUnavailable."""
-    if not (java := next(Path("/usr/lib/jvm").glob("*17*/bin/java"), None)):
-        raise RigUnavailable("these releases of Nextflow need Java 17, in /usr/lib/jvm")
-    folder = _FOLDER / version
+    if own := OTHER_RELEASE:
+        if not os.access(f"{own}/bin/nextflow", os.X_OK):
+            raise RigUnavailable(f"TASKBERTH_TEST_NEXTFLOW is {own}, which has no bin/nextflow")
+        return Nextflow(Path(own).absolute())
+    if not shutil.which("java"):
+        raise RigUnavailable("Nextflow needs Java 25 on PATH")
+    folder = _FOLDER / f"{_VERSION}-groovy-{_GROOVY_VERSION}"
     launcher = folder / "bin" / "nextflow"
     launcher.parent.mkdir(parents=True, exist_ok=True)
     with (_FOLDER / "lock").open("w") as lock:
         if not os.access(launcher, os.X_OK):
             fcntl.flock(lock, fcntl.LOCK_EX)  # pytest's workers may all get here at once
         if not os.access(launcher, os.X_OK):
-            _copy_jars(version, folder)
-            opens = " ".join(f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in _OPENED)
-            launcher.write_text(_LAUNCHER.format(java=java, opens=opens))
+            _copy_jars(folder)
+            launcher.write_text(_LAUNCHER)
             launcher.chmod(0o755)
-    return Nextflow(version, folder)
+    return Nextflow(folder)
 
 
-def _copy_jars(version, folder):
+def _copy_jars(folder):
     if not shutil.which("mvn"):
         raise RigUnavailable("fetching Nextflow needs Maven (mvn)")
-    (folder / "pom.xml").write_text(_POM.format(version=version))
+    (folder / "pom.xml").write_text(_POM)
     command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=lib"]
     maven = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if maven.returncode:
-        raise RigUnavailable(f"Maven cannot fetch Nextflow {version}: {maven.stdout[:1000]}")
+        raise RigUnavailable(f"Maven cannot fetch Nextflow {_VERSION}: {maven.stdout[:1000]}")
 
 
 if __name__ == "__main__":
     try:
-        for each in VERSIONS:
-            fetch(each)
+        fetch()
     except RigUnavailable as reason:
         sys.exit(str(reason))

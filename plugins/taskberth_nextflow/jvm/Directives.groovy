@@ -6,6 +6,7 @@ import nextflow.container.ContainerHandler
 import nextflow.processor.TaskConfig
 import nextflow.processor.TaskProcessor
 import nextflow.script.ScriptMeta
+import nextflow.script.params.DefaultInParam
 import nextflow.util.MemoryUnit
 
 /** What a process asks for, as plain values. Nextflow has applied the config's precedence. */
@@ -14,6 +15,8 @@ class Directives {
     static final String MAX_CPU = 'omicsMaxCpu', MAX_MEMORY = 'omicsMaxMemory'
     static final String RETRY = 'omicsRetryOn5xx'
     static final List<String> ADDED = [ORDER, WAIT, MAX_CPU, MAX_MEMORY, RETRY]
+    private static final List<String> GLOBALS =
+        ['params', 'workflow', 'launchDir', 'projectDir', 'baseDir', 'moduleDir', 'workDir']
 
     /** Before any task exists. */
     static Map describe(TaskProcessor process, boolean foresees) {
@@ -29,7 +32,7 @@ class Directives {
                 def name = it.getContainer() ? it.getContainer().toString() : null
                 name ? Containers.image(name, images.normalizeImageName(name)) : null
             },
-            has_inputs: config.inputs.any { it.class.simpleName != 'DefaultInParam' },
+            has_inputs: hasInputs(config.getInputs()),
             may_be_skipped: config.get('when') != null || config.get('storeDir') != null ||
                 !(config.get('errorStrategy').toString().toLowerCase() in ['terminate', 'finish']),
         ]
@@ -61,6 +64,10 @@ class Directives {
         value.toString()
     }
 
+    private static boolean hasInputs(Object inputs) {
+        inputs instanceof List ? inputs.any { !(it instanceof DefaultInParam) } : inputs.size() > 0
+    }
+
     /** Null if they are dynamic. To foresee is to try a first attempt's, with no inputs. */
     private static Object known(
             TaskProcessor process, Object written, boolean foresees, Closure read) {
@@ -69,7 +76,7 @@ class Directives {
         if (!foresees) return null
         config.putAll([process: process.name, attempt: 1])
         config.setContext([:].withDefault { String name ->
-            if (!(name in ['params', 'workflow'])) throw new IllegalStateException(name)
+            if (!(name in GLOBALS)) throw new IllegalStateException(name)
             process.ownerScript.binding.getVariable(name)
         })
         try {

@@ -11,7 +11,6 @@ import nextflow.processor.TaskBean
 import nextflow.processor.TaskHandler
 import nextflow.processor.TaskRun
 import nextflow.processor.TaskStatus
-import nextflow.script.params.FileOutParam
 
 /** Nextflow retries this whatever the errorStrategy. */
 @InheritConstructors
@@ -72,10 +71,9 @@ class Handler extends TaskHandler {
         ending != null && (!started || isRunning()) && complete()
     }
 
-    // Nextflow kills tasks only as the run ends, when the server stops them all.
-    void kill() {}
-
-    protected void killTask() {}  // its name from 25.04
+    /** Nextflow kills tasks only as the run ends, when the server stops them all. */
+    @Override
+    protected void killTask() {}
 
     /** maxSubmitAwait would abandon a task that then runs all the same. */
     @Override
@@ -107,26 +105,13 @@ class Handler extends TaskHandler {
     /** Before Nextflow publishes them, which may move them. */
     protected void handOverOutputs(Map reply) {
         if (reply.wants_outputs) {
-            def fields = [process: task.processor.name, index: task.index, paths: outputPaths()]
+            def paths = Outputs.of(task).paths()
+            def fields = [process: task.processor.name, index: task.index, paths: paths]
             executor.server.send('Store', fields) { end(reply) }
         } else {
             Wrapper.moveToStoreDir(task)
             end(reply)
         }
-    }
-
-    /** Null if Nextflow finds them wanting, as it will report when it collects them again. */
-    private List<String> outputPaths() {
-        task.config.exitStatus = 0
-        try {
-            task.processor.collectOutputs(task)
-        } catch (Exception ignored) {
-            return null
-        } finally {
-            task.canBind = false
-        }
-        task.getOutputsByType(FileOutParam).values()
-            .collectMany { it instanceof Path ? [it] : it ?: [] }*.toString()
     }
 
     protected void end(Map reply) {

@@ -2,35 +2,12 @@ package taskberth
 
 import nextflow.Session
 import nextflow.exception.AbortSignalException
-import nextflow.processor.TaskHandler
 import nextflow.processor.TaskProcessor
-import nextflow.trace.TraceObserver
-import nextflow.trace.TraceObserverFactory
-import nextflow.trace.TraceRecord
-import org.pf4j.Extension
-
-/** Runs before the script is read, and first, as Nextflow's own factories fix where reports go. */
-@Extension(ordinal = -1)
-class ObserverFactory implements TraceObserverFactory {
-    @Override
-    Collection<TraceObserver> create(Session session) {
-        def opened = TaskberthPlugin.server.require('Open', [
-            script: session.baseDir.resolve(session.scriptName).toString(),
-            project_dir: session.baseDir.toString(),
-            work_dir: session.workDir.toUriString(),
-            engine: nextflow.NextflowMeta.instance.version.toString(),
-            params: Directives.plain(session.config.params ?: [:]),
-            runtime: Containers.adopt(session),
-        ])
-        RemotePaths.schemes = opened.schemes
-        def redirection = new Redirection(opened)
-        redirection.applyTo(session)
-        [new Observer(session: session, redirection: redirection, foresees: opened.foresees)]
-    }
-}
+import nextflow.trace.TraceObserverV2
+import nextflow.trace.event.TaskEvent
 
 /** Tells the server when the run begins and how it ends. */
-class Observer implements TraceObserver {
+class Observer implements TraceObserverV2 {
     Session session
     Redirection redirection
     boolean foresees
@@ -38,23 +15,23 @@ class Observer implements TraceObserver {
     private final List<TaskProcessor> processes = []
 
     @Override
+    void onFlowCreate(Session ignored) {
+        orAbort { redirection.applyToDeclaredParams(session) }
+    }
+
+    @Override
     void onProcessCreate(TaskProcessor process) {
-        redirection.applyTo(process)
+        orAbort { redirection.applyTo(process) }
         if (process.executor instanceof TaskberthExecutor) processes << process
     }
 
     @Override
     void onFlowBegin() {
-        def described = processes.collect { Directives.describe(it, foresees) }
-        def begun = server.require('Begin', [processes: described])
-        processes.each {
-            it.executor.usesContainers = begun.uses_containers
-            if (it.name in begun.given_copies) it.config.put('stageInMode', 'copy')
-        }
+        orAbort { begin() }
     }
 
     @Override
-    void onFlowError(TaskHandler handler, TraceRecord trace) {
+    void onFlowError(TaskEvent event) {
         if (session.aborted) server.end(state())
         else if (session.cancelled) server.tell('StartNoMore', [:])
     }
@@ -63,6 +40,25 @@ class Observer implements TraceObserver {
     void onFlowComplete() {
         server.end(state())
         server.awaitExit()
+    }
+
+    protected void begin() {
+        def described = processes.collect { Directives.describe(it, foresees) }
+        def begun = server.require('Begin', [processes: described])
+        processes.each {
+            it.executor.usesContainers = begun.uses_containers
+            if (it.name in begun.given_copies) it.config.put('stageInMode', 'copy')
+        }
+    }
+
+    /** Nextflow hides what an observer throws, and goes on. */
+    private void orAbort(Closure step) {
+        try {
+            step()
+        } catch (Exception error) {
+            Server.log.error(error.message ?: error.toString(), error)
+            session.abort(error)
+        }
     }
 
     private String state() {

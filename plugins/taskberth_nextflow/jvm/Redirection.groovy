@@ -20,8 +20,19 @@ class Redirection {
     void applyTo(Session session) {
         def config = session.config
         SCOPES.findAll { config.containsKey(it) }.each { config.put(it, changed(config.get(it))) }
-        if (config.outputDir && session.hasProperty('outputDir')) {  // from 24.10
-            session.outputDir = FileHelper.toCanonicalPath(config.outputDir)
+        if (!config.outputDir) return
+        session.outputDir = FileHelper.toCanonicalPath(config.outputDir)
+        if (isExported(config.outputDir.toString())) {
+            Map output = config.workflow?.output ?: [:]
+            output += [mode: withoutLinks(output.mode)]
+            config.workflow = (config.workflow ?: [:]) + [output: output]
+        }
+    }
+
+    /** A script's `params` block, from 25.10, takes its values from these, not from the config. */
+    void applyToDeclaredParams(Session session) {
+        ['cliParams', 'configParams'].findAll { session.hasProperty(it) }.each {
+            session[it] = changed(session[it])
         }
     }
 
@@ -40,14 +51,20 @@ class Redirection {
         if (!(entry instanceof Map)) return entry
         def path = entry.path instanceof Closure ? entry.path.call() : entry.path
         String text = moved(path.toString())
-        def isExported = folders.values().any { isWithin(text, it) }
-        // What leaves the work folder on AWS is a copy, never a link.
-        if (!(isExported || text.contains('://'))) return entry + [path: path]
+        if (!isExported(text)) return entry + [path: path]
         def target = FileHelper.asPath(text)
         def isEnabled = "$entry.enabled" != 'false'
         if (isEnabled && target instanceof RemotePath) RemoteProvider.refuse(target)
-        def isLink = entry.mode in [null, 'symlink', 'rellink']
-        entry + [path: target, mode: isLink ? 'copy' : entry.mode]
+        entry + [path: target, mode: withoutLinks(entry.mode)]
+    }
+
+    /** What is published there on AWS is a copy, never a link. */
+    private boolean isExported(String target) {
+        target.contains('://') || folders.values().any { isWithin(target, it) }
+    }
+
+    private static Object withoutLinks(Object mode) {
+        mode in [null, 'symlink', 'rellink'] ? 'copy' : mode
     }
 
     private Object changed(Object value) {

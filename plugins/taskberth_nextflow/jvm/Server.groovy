@@ -2,6 +2,7 @@ package taskberth
 
 import java.util.concurrent.CompletableFuture
 import java.util.concurrent.ConcurrentHashMap
+import java.util.concurrent.CountDownLatch
 import java.util.concurrent.atomic.AtomicLong
 
 import com.google.gson.Gson
@@ -17,12 +18,12 @@ import org.slf4j.LoggerFactory
 @CompileStatic
 class Server {
     // Nextflow shows only the loggers of its own package.
-    private static final Logger log = LoggerFactory.getLogger('nextflow.taskberth')
+    static final Logger log = LoggerFactory.getLogger('nextflow.taskberth')
     private static final Gson JSON = new GsonBuilder().serializeNulls().create()
 
     private final Process process
     private final Writer requests
-    private final Thread reader
+    private final CountDownLatch exited = new CountDownLatch(1)
     private final AtomicLong lastId = new AtomicLong()
     private final Map<String, Closure> listeners = new ConcurrentHashMap<>()
     private volatile boolean ending
@@ -32,7 +33,7 @@ class Server {
             .redirectError(ProcessBuilder.Redirect.INHERIT)
             .start()
         requests = process.outputStream.newWriter('UTF-8')
-        reader = Thread.startDaemon('taskberth replies') { readReplies() }
+        Thread.startDaemon('taskberth replies') { readReplies() }
     }
 
     /** `listener` gets each reply, on the one thread that reads them. */
@@ -77,7 +78,7 @@ class Server {
 
     /** Returns once no task is left, and the cache has what it should keep. */
     void awaitExit() {
-        reader.join()
+        exited.await()
     }
 
     private void readReplies() {
@@ -89,6 +90,7 @@ class Server {
             log.debug("Cannot read from taskberth: $error")
         }
         int code = process.waitFor()
+        exited.countDown()  // first, as an abort may call `awaitExit` on this thread
         def session = (Session) Global.session
         if (session && !ending && !session.aborted) {
             log.error("taskberth ended during the run, with exit code $code. Run it again")

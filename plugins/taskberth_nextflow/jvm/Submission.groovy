@@ -4,10 +4,7 @@ import java.nio.file.Path
 
 import nextflow.processor.TaskBean
 import nextflow.processor.TaskRun
-import nextflow.script.params.DefaultOutParam
-import nextflow.script.params.FileOutParam
 import nextflow.script.params.ValueInParam
-import nextflow.script.params.ValueOutParam
 import nextflow.secret.SecretsLoader
 
 /** A task as the fields of the message Submit. */
@@ -31,13 +28,11 @@ class Submission {
             in_scratch: bean.scratch != null,
             stage_mode: bean.stageInMode ?: 'symlink',
             files: bean.inputFiles.collectEntries { name, path -> [name, path.toString()] },
-            made_files: task.inputFiles.values().collectMany { it }
-                .findAll { !(it.sourceObj instanceof Path) }*.stageName,
-            values: task.inputs.findAll { it.key instanceof ValueInParam }
-                .collectEntries { [it.key.name, Directives.plain(it.value)] },
+            made_files: holders(task).findAll { !(it.sourceObj instanceof Path) }*.stageName,
+            values: values(task),
             environment: bean.environment,
             bin_dirs: bean.binDirs*.toString(),
-            outputs: task.outputs.keySet().findResults { declaration(it, task) },
+            outputs: Outputs.of(task).declared(),
             texts: texts(bean),
         ]
     }
@@ -51,20 +46,23 @@ class Submission {
             beforeScript: bean.beforeScript,
             afterScript: bean.afterScript,
             stageOutMode: bean.stageOutMode,
-            eval: bean.hasProperty('outputEvals') ? bean.outputEvals ?: null : null,  // from 24.04
+            eval: bean.outputEvals ?: null,
             module: bean.moduleNames ?: null,
             conda: bean.condaEnv?.fileName,
             spack: bean.spackEnv?.fileName,
         ].findAll { it.value != null }.collectEntries { [it.key, it.value.toString()] }
     }
 
-    /** Null for an output that the task itself does not make. */
-    private static Map declaration(Object output, TaskRun task) {
-        if (output instanceof ValueOutParam || output instanceof DefaultOutParam) return null
-        if (!(output instanceof FileOutParam)) return [(output.class.simpleName): output.name]
-        def options = ['glob', 'hidden', 'includeInputs', 'type', 'maxDepth', 'followLinks']
-        [path: output.getFilePatterns(task.context, task.workDir)*.toString()] +
-            options.collectEntries { [it, output[it]] }
+    /** A typed process does not set its files apart from its other inputs. */
+    private static Map values(TaskRun task) {
+        def isTyped = TypedOutputs.appliesTo(task)
+        task.inputs.findAll { isTyped || it.key instanceof ValueInParam }
+            .collectEntries { [it.key.name, Directives.plain(it.value)] }
+    }
+
+    private static Collection holders(TaskRun task) {
+        def files = task.inputFiles
+        files instanceof Map ? files.values().collectMany { it } : files  // a list from 25.10
     }
 
     private static List<String> names(Object listed) {

@@ -4,7 +4,6 @@ import ch.qos.logback.core.ConsoleAppender
 import ch.qos.logback.core.filter.Filter
 import ch.qos.logback.core.spi.FilterReply
 import nextflow.plugin.BasePlugin
-import nextflow.script.ProcessConfig
 import nextflow.util.LoggerHelper
 import org.pf4j.PluginWrapper
 import org.slf4j.Logger
@@ -22,17 +21,8 @@ class TaskberthPlugin extends BasePlugin {
     void start() {
         super.start()
         server = new Server(python)  // now, so that it loads while Nextflow does
-        // Nextflow has no hook for new directives, but looks each one up in this list.
-        directivesOwner().DIRECTIVES.addAll(Directives.ADDED)
+        Grammar.addDirectives(Directives.ADDED)
         if (System.getenv('NXF_TASKBERTH_CHOICES')) logToStandardError()
-    }
-
-    private static Class directivesOwner() {
-        try {
-            return Class.forName('nextflow.script.dsl.ProcessBuilder')  // from 25.10
-        } catch (ClassNotFoundException ignored) {
-            return ProcessConfig
-        }
     }
 
     /** `taskberth run` keeps standard output for results, and passes -quiet to hide the banner. */
