@@ -151,6 +151,7 @@ def test_check_and_run_report_every_mistake_before_any_task(nf, lab):
             accelerator 1, type: 'nvidia-l4'; script: 'true'
         }
         process first {
+            containerOptions { "-v $launchDir:/launched" }
             memory { 3.GB * task.attempt * params.size }; script: 'true'
         }
         workflow { fine(); later(1); unit(); card(); first() }
