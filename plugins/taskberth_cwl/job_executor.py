@@ -24,6 +24,7 @@ from taskberth.plugin_api import (
     refuse_if_hopeless,
 )
 from taskberth_cwl import log
+from taskberth_cwl.final_names import numbering
 from taskberth_cwl.reachable import name_of, task_requests
 from taskberth_cwl.remote_files import RemoteFiles
 from taskberth_cwl.stepping import Stepper
@@ -72,6 +73,8 @@ class TaskberthExecutor(JobExecutor):
         runtime_context: RuntimeContext,
     ) -> None:
         context = self._enclosed(runtime_context)
+        # From here on, cwltool uses this context only to move the final outputs.
+        runtime_context.path_mapper = numbering(runtime_context.path_mapper)
         if context.validate_only:
             try:
                 SingleJobExecutor().run_jobs(process, job_order_object, logger, context)
