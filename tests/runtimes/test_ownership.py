@@ -56,7 +56,7 @@ class Mess:
         return [os.stat(path).st_ctime_ns for path in (*self._others, self._others[1].parent)]
 
 
-@on(*ROOTLESS, "apptainer")
+@on(*ROOTLESS, "apptainer", "host")
 def test_after_an_exit(lab, image):
     mess = Mess(lab, image, "exit 3")
     assert mess.run.finish(check=False).returncode == 3

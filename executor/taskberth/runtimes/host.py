@@ -9,6 +9,7 @@ from typing import IO
 
 from taskberth.errors import LaunchError
 from taskberth.runtimes.base import Allotment, Exit, Image, Launch, Owner
+from taskberth.runtimes.folders import take_back
 from taskberth.runtimes.footprint import Footprint, Totals
 from taskberth.runtimes.job_control import wait_in_foreground
 from taskberth.runtimes.processes import TaskProcesses, memory_bytes
@@ -54,7 +55,7 @@ class HostProcess:
     """The command leads its group, as in a shell, or one like `timeout` would leave it."""
 
     def __init__(self, launch: Launch, allotment: Allotment, owner: Owner) -> None:
-        self._allotment = allotment
+        self._allotment, self._capture = allotment, launch.capture
         # Only one command can have the terminal. The others run in sessions with none.
         self._shares_terminal = (
             not launch.capture and threading.current_thread() is threading.main_thread()
@@ -114,6 +115,8 @@ class HostProcess:
             with self._reaping:
                 _, status, used = os.wait4(self._main.pid, 0)
                 code = self._main.returncode = os.waitstatus_to_exitcode(status)
+        if self._capture:
+            take_back(self._capture.folder)
         self.totals = Totals(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
         if had_terminal and code == -signal.SIGINT and signal.SIGINT not in self._signals_sent:
             os.killpg(0, signal.SIGINT)  # Ctrl-C was meant for us and a calling script too

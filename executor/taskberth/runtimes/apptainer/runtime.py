@@ -66,8 +66,6 @@ class ApptainerRuntime:
             except OSError as error:
                 raise LaunchError(f"cannot make the task's /tmp: {error}") from None
             cleanup.callback(_remove, scratch)
-            if launch.capture:
-                cleanup.callback(take_back, launch.capture.folder)
             words = command.arguments(launch, image, allotment, variables.pop("HOME"), scratch)
             env = {program.variable_prefix + name: value for name, value in variables.items()}
             # Where a site has turned nvidia-container-cli on, this hides the other cards.
