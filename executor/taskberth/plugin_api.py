@@ -20,7 +20,7 @@ from taskberth.profiles.card_needs import CardNeeds
 from taskberth.profiles.findings import Finding, Place, RulesBroken, errors_in
 from taskberth.profiles.profile import Profile
 from taskberth.run import Listener, Run
-from taskberth.runs.events import Notice
+from taskberth.runs.events import Notice, RunFailed
 from taskberth.runs.progress import PlainProgress, progress_for_stderr
 from taskberth.runs.record import new_run_id
 from taskberth.runs.tail import last_lines
@@ -67,6 +67,7 @@ __all__ = [
     "Retries",
     "RulesBroken",
     "Run",
+    "RunFailed",
     "S3Object",
     "Settings",
     "Shape",

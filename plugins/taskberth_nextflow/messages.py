@@ -128,6 +128,7 @@ class StartNoMore(_Message, frozen=True):
 
 class End(_Message, frozen=True):
     state: RunState
+    error: str | None = None
 
 
 Question = Open | Begin | Locate | Inspect | Fetch | Pin | Submit | Store

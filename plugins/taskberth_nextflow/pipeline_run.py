@@ -12,6 +12,7 @@ from taskberth.plugin_api import (
     PlainProgress,
     RulesBroken,
     Run,
+    RunFailed,
     Settings,
     TaskQueue,
     UsageError,
@@ -81,6 +82,9 @@ class PipelineRun:
 
     def start_no_more(self) -> None:
         self._run.stop_calls(running_too=False)
+
+    def note_failure(self, error: str) -> None:
+        self._run.emit(RunFailed(error))
 
     def close(self, state: messages.RunState) -> None:
         self._run.cancel() if state == "cancelled" else self._run.stop_calls()

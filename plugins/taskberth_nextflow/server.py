@@ -48,6 +48,8 @@ class Server:
 
     def _handle(self, message: messages.FromNextflow) -> None:
         if isinstance(message, messages.End):
+            if self._run and message.state == "failed" and message.error:
+                self._run.note_failure(message.error)
             self._endings.put(message.state)
         elif isinstance(message, messages.StartNoMore):
             if self._run:

@@ -164,21 +164,30 @@ def test_nextflow_calls_with_one_tag_stay_apart_and_a_retry_stays_with_its_call(
         process same {
             tag 'sample'
             input: val n
+            output: val n
             script: "echo $n"
         }
         process grows {
             memory { 1.GB * task.attempt }
             errorStrategy 'retry'
+            output: val 0
             script: "exit ${2 - task.attempt}"
         }
-        workflow { same(Channel.of(1, 2)); grows() }
+        process lacks {
+            input: val all
+            output: path 'absent.bam'
+            script: "true"
+        }
+        workflow { lacks(same(Channel.of(1, 2)).mix(grows()).collect()) }
     """)
-    nf.run()
+    nf.run(check=False)
+    assert "absent.bam" in shown(lab)["error"]
     calls = {c["call"]: [a["state"] for a in c["attempts"]] for c in shown(lab)["calls"]}
     assert calls == {
         "same (sample)": ["succeeded"],
         "same (sample) #2": ["succeeded"],
         "grows": ["failed", "succeeded"],
+        "lacks": ["succeeded"],
     }
 
 

@@ -32,13 +32,13 @@ class Observer implements TraceObserverV2 {
 
     @Override
     void onFlowError(TaskEvent event) {
-        if (session.aborted) server.end(state())
+        if (session.aborted) server.end(state(), cause())
         else if (session.cancelled) server.tell('StartNoMore', [:])
     }
 
     @Override
     void onFlowComplete() {
-        server.end(state())
+        server.end(state(), cause())
         server.awaitExit()
     }
 
@@ -59,6 +59,10 @@ class Observer implements TraceObserverV2 {
             Server.log.error(error.message ?: error.toString(), error)
             session.abort(error)
         }
+    }
+
+    private String cause() {
+        (session.fault?.error ?: session.error)?.message
     }
 
     private String state() {

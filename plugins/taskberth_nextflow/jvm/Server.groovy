@@ -71,9 +71,9 @@ class Server {
     }
 
     /** The first state given stands. */
-    void end(String state) {
+    void end(String state, String error) {
         ending = true
-        tell('End', [state: state])
+        tell('End', [state: state, error: error])
     }
 
     /** Returns once no task is left, and the cache has what it should keep. */
