@@ -23,11 +23,11 @@ from tests.rig.nextflow import fetch
 from tests.rig.scratch import scratch_folder
 from tests.rig.user import Lab
 
-# For S3, the web, or an image that holds their tools.
+# In 26.10. For S3, the web, a plugin, or an image that holds their tools.
 _NEED_A_NETWORK = {
-    *("ampa-dsl2", "blast-dsl2", "blast-parallel-dsl2", "cache-bak", "fusion-symlink"),
-    *("print-http-file", "publish-s3", "publish-s3-kms", "rnaseq-toy-dsl2", "s3-files"),
-    *("s3-public", "workflow-oncomplete"),
+    *("agent-output", "agent-output-error", "ampa", "blast", "blast-parallel", "cache-bak"),
+    *("fusion-symlink", "print-http-file", "publish-s3", "publish-s3-kms", "s3-files"),
+    *("s3-public", "seqera-data-links", "seqera-dataset", "workflow-oncomplete"),
 }
 # It keeps a marker in the launch folder, which Nextflow's Docker command happens to mount.
 _NEED_THE_HOST = {"task-retry"}
