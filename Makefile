@@ -32,7 +32,7 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(WITH_DOCKER) $(BIN)/python -m pytest -n 3 -m 'not real_gpu' $(TESTS)
+	$(WITH_DOCKER) $(BIN)/python -m pytest -n 4 --dist worksteal -m 'not real_gpu' $(TESTS)
 
 # GPU machines are often offline, so nothing is installed if some Python has what the tests need.
 GPU_TESTS := -m pytest -m real_gpu tests/real_gpu $(TESTS)

@@ -1,7 +1,10 @@
 """Fixtures over the rigs in tests/rig."""
 
 import functools
+import os
 import signal
+import subprocess
+import sys
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -25,6 +28,18 @@ settings.load_profile("repeatable")
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+_WARM_UP = """
+import WDL
+from taskberth.settings import user_folder
+from taskberth_cwl.schemas import install_schemas
+from taskberth_wdl.miniwdl_private.shortcuts import cache_grammars
+
+install_schemas(False)
+cache_grammars(user_folder("cache") / "grammars")
+for version in ("1.0", "1.1"):
+    WDL.parse_document(f"version {version}")
+"""
 
 
 @contextmanager
@@ -55,12 +70,24 @@ def docker():
         yield daemon
 
 
+@pytest.fixture(scope="session")
+def warm_cache(tmp_path_factory):
+    """A user's cache folder after a first run of WDL and CWL, which costs as much as several."""
+    folder = tmp_path_factory.mktemp("cache")
+    env = os.environ | {"XDG_CACHE_HOME": str(folder)}
+    subprocess.run([sys.executable, "-c", _WARM_UP], env=env, check=True)
+    return folder
+
+
 @pytest.fixture
-def lab(request, gpus):
+def lab(request, gpus, warm_cache):
     """A scratch user, who finds a Docker daemon only if the test also asks for `docker`."""
     daemon = request.getfixturevalue("docker") if "docker" in request.fixturenames else None
     # Open to all like /var/tmp, so that any of the test's users can be first to make the ledger.
-    with scratch_folder("lab", mode=0o1777) as root, closing(Lab(root, gpus, daemon)) as lab:
+    with (
+        scratch_folder("lab", mode=0o1777) as root,
+        closing(Lab(root, gpus, daemon, warm_cache)) as lab,
+    ):
         yield lab
 
 

@@ -1,11 +1,9 @@
 import random
-import shutil
 import subprocess
 from contextlib import ExitStack
 
 import pytest
 
-from tests.cwl.conftest import compiled_schemas  # noqa: F401
 from tests.faults.trial import Trial
 from tests.nextflow.running import Pipelines
 from tests.rig.missing import missing, require_root
@@ -25,8 +23,6 @@ def trial(request, lab, docker, card, language, seed):
     lab.env.update(TMPDIR=str(scratch), TASKBERTH_MAX_CPUS="8", TASKBERTH_MAX_MEMORY="64GiB")
     if language == "nf":
         Pipelines(lab)
-    elif language == "cwl":
-        shutil.copytree(request.getfixturevalue("compiled_schemas"), lab.home() / ".cache")
     return Trial(lab, language, random.Random(request.node.name))
 
 

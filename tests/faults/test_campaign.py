@@ -9,6 +9,7 @@ import struct
 import subprocess
 import time
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -20,13 +21,18 @@ from tests.wdl.running import events
 _DAY = 86400
 
 _LANGUAGES = ("wdl", "cwl", "nf")
+_PLACES, _SHORT_ON_DISKS = ("work", "cache", "state", "ledger"), ("nf", "cwl", "wdl", "wdl")
 
 pytestmark = [pytest.mark.parametrize("seed", range(ROUNDS)), pytest.mark.timeout(400)]
-in_each_language = pytest.mark.parametrize("language", _LANGUAGES)
+
+
+def in_each_language(short):
+    """The short form has time for each fault in only some, and has several faults for each."""
+    return pytest.mark.parametrize("language", short.split() if IS_SHORT else _LANGUAGES)
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
-@in_each_language
+@in_each_language(short="wdl cwl")
 def test_a_signal_to_stop(trial, name):
     trial.await_moment(run := trial.start())
     _send(run, signal.Signals[name], trial.random)
@@ -35,7 +41,7 @@ def test_a_signal_to_stop(trial, name):
     trial.assert_recovers()
 
 
-@in_each_language
+@in_each_language(short="wdl nf")
 def test_a_kill(trial):
     trial.await_moment(run := trial.start(), earliest=2)
     _send(run, signal.SIGKILL, trial.random)
@@ -43,7 +49,7 @@ def test_a_kill(trial):
     trial.assert_recovers()
 
 
-@in_each_language
+@in_each_language(short="cwl")
 def test_a_restart_of_docker(trial, private_docker):
     daemon = private_docker()
     trial.await_moment(run := trial.start(), earliest=2)
@@ -55,12 +61,7 @@ def test_a_restart_of_docker(trial, private_docker):
 
 @pytest.mark.parametrize(
     ("place", "language"),
-    [
-        (place, language)
-        for place in ("work", "cache", "state", "ledger")
-        for language in _LANGUAGES
-        if place == "work" or language == "wdl" or not IS_SHORT  # no plugin writes to the others
-    ],
+    [*(zip(_PLACES, _SHORT_ON_DISKS, strict=True) if IS_SHORT else product(_PLACES, _LANGUAGES))],
 )
 def test_a_full_disk(trial, lab, small_disk, place):
     folder = {
@@ -82,7 +83,7 @@ def test_a_full_disk(trial, lab, small_disk, place):
     trial.assert_recovers()
 
 
-@in_each_language
+@in_each_language(short="wdl")
 def test_a_lost_card(trial, gpus, card):
     trial.await_moment(run := trial.start())
     gpus.update(card, error=GPU_IS_LOST)
@@ -92,7 +93,7 @@ def test_a_lost_card(trial, gpus, card):
     trial.assert_recovers()
 
 
-@in_each_language
+@in_each_language(short="cwl")
 def test_steps_of_the_clock(trial, lab, language):
     library, step = lab.root / "clock.so", lab.root / "step"
     source = Path(__file__).with_name("clock.c")
@@ -116,7 +117,7 @@ def test_steps_of_the_clock(trial, lab, language):
     trial.assert_recovers()
 
 
-@in_each_language
+@in_each_language(short="wdl nf")
 def test_a_user_with_a_strict_umask(trial, lab, docker, seed):
     trial.user, trial.prefix = 4321, ("sh", "-c", 'umask 077; exec "$@"', "sh")
     if seed % 2 == 0:

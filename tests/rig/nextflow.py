@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +54,7 @@ _LAUNCHER = f"""\
 #!/bin/sh
 export NXF_HOME="${{NXF_HOME:-$HOME/.nextflow}}" NXF_CLI="nextflow $*"
 exec java -Dfile.encoding=UTF-8 -Djava.awt.headless=true $NXF_OPTS \\
+    -Xlog:disable "${{AOT:--XX:AOTCache}}=${{0%/*}}/../classes.aot" \\
     --enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow \\
     {" ".join(f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in _OPENED)} \\
     -cp "${{0%/*}}/../lib/*" nextflow.cli.Launcher "$@"
@@ -92,9 +94,19 @@ def fetch():
             fcntl.flock(lock, fcntl.LOCK_EX)  # pytest's workers may all get here at once
         if not os.access(launcher, os.X_OK):
             _copy_jars(folder)
-            launcher.write_text(_LAUNCHER)
-            launcher.chmod(0o755)
+            (draft := launcher.with_name("draft")).write_text(_LAUNCHER)
+            draft.chmod(0o755)
+            _train(draft, Nextflow(folder))
+            draft.rename(launcher)
     return Nextflow(folder)
+
+
+def _train(launcher, nextflow):
+    """Have Java keep the classes that a run loads, which takes a third off each short run."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "main.nf").write_text("process p { script: 'true' }\nworkflow { p() }")
+        env = os.environ | nextflow.env | {"AOT": "-XX:AOTCacheOutput"}
+        subprocess.run([launcher, "run", "main.nf"], cwd=folder, env=env, capture_output=True)
 
 
 def _copy_jars(folder):

@@ -1,6 +1,7 @@
 """A scratch user on a scratch machine: commands run here touch nothing of the developer's."""
 
 import os
+import shutil
 import sys
 import tempfile
 import textwrap
@@ -41,7 +42,7 @@ class Lab:
     whoever runs the tests.
     """
 
-    def __init__(self, root, gpus, docker=None):
+    def __init__(self, root, gpus, docker=None, warm_cache=None):
         self.root = root
         self.work = root / "work"
         self.work.mkdir()
@@ -51,16 +52,19 @@ class Lab:
         self.engine = None  # one from tests.rig.engines, in whose sandbox commands then run
         self.user = None
         self.env = {}  # a test's own additions, for all of its commands
-        self._gpus = gpus
+        self._gpus, self._warm_cache = gpus, warm_cache
         self._processes = []
 
     def home(self, user=None):
         user = self.user if user is None else user
         home = self.root / ("home" if user is None else f"home-{user}")
-        for folder in (home, home / "run"):
-            folder.mkdir(mode=0o700, exist_ok=True)
-            if user is not None:
-                os.chown(folder, user, user)
+        if not home.exists():
+            home.mkdir(mode=0o700)
+            (home / "run").mkdir(mode=0o700)
+            if self._warm_cache:
+                shutil.copytree(self._warm_cache, home / ".cache")
+            for path in (home, *home.rglob("*")) if user is not None else ():
+                os.chown(path, user, user)
         return home
 
     def state_dir(self, user=None):
