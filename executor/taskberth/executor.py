@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import msgspec
 
+from taskberth.capacity.fallback import Expect
 from taskberth.capacity.plan import Plan, Shape, Step
 from taskberth.capacity.tickets import Grant
 from taskberth.errors import Cancelled, TaskFailed
@@ -24,6 +25,7 @@ from taskberth.runs.usage import Usage
 from taskberth.runs.variables import RUN_VARIABLES, task_variables
 from taskberth.runtimes.base import Allotment, Launch, StillRunning, TimedOut
 from taskberth.runtimes.log_files import log_files
+from taskberth.runtimes.standby import Standby, StartsHeld
 from taskberth.runtimes.supervisor import Exited, Outcome, OutOfMemory, Stopped
 from taskberth.task_queue import step_aside
 lazy from taskberth.cache.cached_call import CachedCall
@@ -56,6 +58,7 @@ class Call:
         self._name = run.call_names.take(task.call)
         self._has_name, self._has_failed = True, False
         self.grant: Grant | None = None
+        self._standby: Standby | None = None
         run.emit(events.Ready(self._name, task.name, self._profiles, round(task.queued_seconds, 4)))
         try:
             self.runtime = run.runtime(task.image)
@@ -91,12 +94,28 @@ class Call:
         self._cached = None
         self._run.emit(events.NotCached(self._name, self.task.name, reason))
 
-    def reserve(self) -> Grant:
-        """Wait for the first profile that can be had. Raises NoProfileAvailable if none can."""
+    @property
+    def gains_by_early_launch(self) -> bool:
+        """Whether `reserve` can make use of the launch."""
+        wants_cards = any(step.offers for step in self._plan.steps[:1])
+        return wants_cards and isinstance(self.runtime, StartsHeld)
+
+    def reserve(self, launch: Launch | None = None) -> Grant:
+        """Wait for the first profile that can be had. Raises NoProfileAvailable if none can.
+
+        Give the `launch` if it is the same on any grant, and it may be made ready meanwhile.
+        """
         step_aside()
         task, asked_at = self.task, time.monotonic()
         ready_at = asked_at - (0 if self._attempt else task.queued_seconds)
-        grant = self._run.scheduler.reserve(self._plan, self._name, ready_at, task.timeout_seconds)
+        expect = self._stand_by(launch) if launch else None
+        try:
+            grant = self._run.scheduler.reserve(
+                self._plan, self._name, ready_at, task.timeout_seconds, expect
+            )
+        except BaseException:
+            self.release()
+            raise
         self.grant, shape = grant, grant.shape
         self._attempt += 1
         if not self._key_shape:
@@ -196,17 +215,29 @@ class Call:
             self.not_cached(why(error))
 
     def release(self) -> None:
+        if self._standby:
+            self._standby.expect(None)
+            self._standby = None
         if self.grant:
             self._run.scheduler.release(self.grant)
 
     def allotment(self) -> Allotment:
         """What the reserved profile gives a command, with its variables."""
         assert self.grant
-        grant, shape, run = self.grant, self.grant.shape, self._run
+        return self._allotment_on(self.grant, self._attempt)
+
+    def _stand_by(self, launch: Launch) -> Expect | None:
+        if not (isinstance(self.runtime, StartsHeld) and self.image and launch.stream_files):
+            return None
+        self._standby = standby = Standby(self.runtime, launch, self.image)
+        return lambda grant: standby.expect(grant and self._allotment_on(grant, self._attempt + 1))
+
+    def _allotment_on(self, grant: Grant, attempt: int) -> Allotment:
+        shape, run = grant.shape, self._run
         limit_mib = shape.memory_mib if shape.limits_memory else self._ceiling_mib
         shm_mib = self.task.shm_mib or run.settings.shm_size
         env = {
-            **task_variables(run.id, f"{self._name}.{self._attempt}"),
+            **task_variables(run.id, f"{self._name}.{attempt}"),
             **self.task.env,
             "AWS_HEALTHOMICS_RESOURCE_TYPE": shape.resource_type,
             "TASKBERTH_TASK_CPUS": str(shape.cpus),
@@ -232,7 +263,8 @@ class Call:
         assert self.grant
         run, grant, allotment = self._run, self.grant, self.allotment()
         name, attempt = self._name, self._attempt
-        process = run.scheduler.start(self.runtime, launch, self.image, allotment)
+        process = self._standby.go(allotment) if self._standby else None
+        process = process or run.scheduler.start(self.runtime, launch, self.image, allotment)
         with run.sampler.measuring(
             process,
             grant.cards,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from taskberth.capacity.fallback import wait_for_grant
+from taskberth.capacity.fallback import Expect, wait_for_grant
 from taskberth.capacity.ledger import Ledger
 from taskberth.capacity.location import PARENT_LEDGER, PARENT_MEMORY_LIMIT, within_parent_grant
 from taskberth.capacity.plan import Plan
@@ -23,7 +23,9 @@ class Scheduler(Protocol):
     owner: Owner
     most_tasks: int  # that can run at once, GPU tasks aside
 
-    def reserve(self, plan: Plan, call: str, ready_at: float, timeout: float | None) -> Grant:
+    def reserve(
+        self, plan: Plan, call: str, ready_at: float, timeout: float | None, expect: Expect | None
+    ) -> Grant:
         """`timeout` is the command's. Raises NoProfileAvailable if the waits run out."""
 
     def host_variables(self, grant: Grant, limit_mib: int | None) -> dict[str, str]:
@@ -72,8 +74,10 @@ class LocalScheduler:
         self.owner = Owner(run, own.file_id if own else "", own.lock_fd if own else None)
         self.most_tasks = machine.limits.cpus
 
-    def reserve(self, plan: Plan, call: str, ready_at: float, timeout: float | None) -> Grant:
-        return wait_for_grant(self._ledger, plan, call, ready_at, self._emit)
+    def reserve(
+        self, plan: Plan, call: str, ready_at: float, timeout: float | None, expect: Expect | None
+    ) -> Grant:
+        return wait_for_grant(self._ledger, plan, call, ready_at, self._emit, expect)
 
     def host_variables(self, grant: Grant, limit_mib: int | None) -> dict[str, str]:
         variables = {PARENT_LEDGER: self._ledger.nested_folder(grant)}

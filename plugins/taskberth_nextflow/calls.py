@@ -158,7 +158,7 @@ class NextflowCall:
         staging.stage(task)
         with tempfile.TemporaryDirectory(prefix=".", dir=os.path.dirname(task.folder)) as scratch:
             launch = self._launch(call, options, project_files, scratch)
-            grant = call.next_attempt(self._outcome) if call.grant else call.reserve()
+            grant = call.next_attempt(self._outcome) if call.grant else call.reserve(launch)
             if self._kept is None:
                 order = self._run.plan(call.task.name, call.task.profiles).entries
                 self._kept = [entry.profile for entry in order].index(grant.step.profile)

@@ -59,19 +59,24 @@ class WdlCall:
                 return False
             container.runtime_values.setdefault("preemptible", Retries.USUAL_INTERRUPTIONS)
             self._stage_inputs()
-            self._show_grant(self._call.reserve().shape)
+            # From WDL 1.2 a command can read its grant. Else the wait can come once it is written.
+            if container.task_runtime_info_struct or not self._call.gains_by_early_launch:
+                self._show_grant(self._call.reserve().shape)
             attempts()
         return True
 
     def next_attempt(self) -> None:
         self._stage_inputs()
-        self._show_grant(self._call.next_attempt(self._outcome).shape)
+        if self._call.grant:
+            self._show_grant(self._call.next_attempt(self._outcome).shape)
 
     def launch(self, command: str) -> int:
         container = self._container
         self._outcome = None
         try:
             launch = self._prepare(command)
+            if not self._call.grant:
+                self._show_grant(self._call.reserve(launch).shape)
             with container.task_running_context(), self._showing_stderr():
                 outcome = self._outcome = self._call.launch(launch, container.success_exit_code)
         except TaskberthError as error:

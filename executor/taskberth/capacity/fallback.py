@@ -18,9 +18,17 @@ _QUIET_SECONDS = 1.0
 _NEWS_EVERY_SECONDS = 15.0
 _MOST_HOLDERS_NAMED = 4
 
+# Told, during a wait, of the run's own grant that the task is next in line for, or of none.
+type Expect = Callable[[Grant | None], None]
+
 
 def wait_for_grant(
-    ledger: Ledger, plan: Plan, task: str, ready_at: float, emit: Callable[[events.Event], None]
+    ledger: Ledger,
+    plan: Plan,
+    task: str,
+    ready_at: float,
+    emit: Callable[[events.Event], None],
+    expect: Expect | None = None,
 ) -> Grant:
     """Raises NoProfileAvailable, Cancelled, GpuFault or LedgerError, and then holds nothing."""
     wait = _Wait(ledger, plan, task, ready_at, emit)
@@ -28,6 +36,7 @@ def wait_for_grant(
         raise wait.failure(
             "Add a CPU profile (for exec, --or-cpu), or list the types here with `taskberth gpus`"
         )
+    expected = None
     try:
         ledger.ask(wait.ticket, plan.steps[:1])
         while True:
@@ -37,7 +46,10 @@ def wait_for_grant(
                     return wait.ticket.grant
                 if wait.ticket.error:
                     raise wait.ticket.error
-                pause = wait.tick()
+                pause, follows = wait.tick(), wait.ticket.follows
+            if expect and follows is not expected:
+                expect(expected := follows)
+                continue
             wait.ticket.changed.wait(pause)
     except BaseException:
         ledger.withdraw(wait.ticket)

@@ -104,7 +104,7 @@ class Ledger:
             if steps[0].offers:
                 self._check_fit_for_gpus()
             self.lines.remove(ticket)
-            ticket.steps = steps
+            ticket.steps, ticket.follows = steps, None
             self.lines.add(ticket)
             self.settle()
 
@@ -193,6 +193,8 @@ class Ledger:
             self.clocks.update(
                 lines, [placement.shortages.get((run, n), ()) for n in range(len(lines))]
             )
+            for line in lines:
+                line.name_successor(self.grants.values())
             position = placement.queue.index(run) if lines else 0
             self._ahead = self.peers[placement.queue[position - 1]] if position else None
             self._slowness = _FAR_BACK_SLOWNESS if position >= _FAR_BACK else 1

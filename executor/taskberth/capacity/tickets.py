@@ -1,7 +1,7 @@
 """This run's waiting tasks, grouped so that cost follows the distinct requests, not the tasks."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 lazy import copy
 
 import msgspec
@@ -51,6 +51,7 @@ class Ticket:
         self.ready_at = ready_at
         self.steps = steps  # those open so far
         self.grant: Grant | None = None
+        self.follows: Grant | None = None  # its run's own, whose cards it is next in line for
         self.error: TaskberthError | None = None
         self.changed = threading.Event()
 
@@ -68,6 +69,14 @@ class Line:
     def notify(self) -> None:
         for ticket in self.tickets:
             ticket.changed.set()
+
+    def name_successor(self, grants: Iterable[Grant]) -> None:
+        """Tell the first in line which of its run's grants it is likely to follow: the oldest."""
+        first, step = next(iter(self.tickets)), self.steps[0]
+        follows = next((grant for grant in grants if grant.step is step), None)
+        if step.offers and follows is not first.follows:
+            first.follows = follows
+            first.changed.set()
 
     def demand(self, outsiders: Outsiders) -> Demand:
         first = next(iter(self.tickets))

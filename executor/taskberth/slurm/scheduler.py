@@ -66,7 +66,9 @@ class SlurmScheduler:
         self._refused: dict[JobSize, str] = {}
         self._cancelled = False
 
-    def reserve(self, plan: Plan, call: str, ready_at: float, timeout: float | None) -> Grant:
+    def reserve(
+        self, plan: Plan, call: str, ready_at: float, timeout: float | None, expect: object
+    ) -> Grant:
         if not plan.steps:
             remedy = (
                 "Add a CPU profile (for exec, --or-cpu), or list the types with `taskberth gpus`"

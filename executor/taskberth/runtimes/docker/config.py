@@ -14,6 +14,8 @@ from taskberth.units import MIB
 
 _SHARES_PER_CORE, _MOST_SHARES = 1024, 262144
 _LARGEST_ID = 2**31 - 1  # that Docker takes for a user or group
+# Waits for a line and answers it. If the run dies first, the input ends and nothing runs.
+_HOLD = "read -r _ || exit; exec </dev/null; echo; "
 
 
 def container_config(
@@ -24,6 +26,7 @@ def container_config(
     labels: Mapping[str, str],
     restorer: ownership.Restorer,
     extra_mounts: Sequence[Mount],
+    held: bool,
 ) -> dict[str, Any]:
     for_hook = () if allotment.cards and engine.uses_cdi(allotment.cards) else allotment.cards
     env = {
@@ -36,7 +39,8 @@ def container_config(
     argv = [*(image.entrypoint if launch.keep_entrypoint else ()), *launch.argv]
     mounts = [*launch.mounts, *extra_mounts]
     if files := launch.stream_files:
-        argv = ["/bin/sh", "-c", ownership.wrapper_script(engine, restorer), "taskberth", *argv]
+        script = _HOLD * held + ownership.wrapper_script(engine, restorer)
+        argv = ["/bin/sh", "-c", script, "taskberth", *argv]
         mounts.append(Mount(files[0], ownership.STDOUT, writable=True))
         mounts.append(Mount(files[1], ownership.STDERR, writable=True))
     if launch.capture and restorer is not ownership.Restorer.NOBODY:

@@ -40,15 +40,20 @@ _WRAPPER_BYTES = 4096
 
 class Container:
     def __init__(
-        self, runtime: DockerRuntime, launch: Launch, image: Image, allotment: Allotment
+        self,
+        runtime: DockerRuntime,
+        launch: Launch,
+        image: Image,
+        allotment: Allotment,
+        held: bool = False,
     ) -> None:
         self._runtime, self._engine = runtime, runtime.engine
-        self._launch, self._image = launch, image
+        self._launch, self._image, self._held = launch, image, held
         # Named before it exists, since a create that timed out may still have happened.
         self._name = f"taskberth-{allotment.lease}"
         self._restorer = ownership.choose_restorer(self._engine, launch, image)
         self._terminal = not launch.capture and on_a_terminal(launch.streams)
-        self._has_input = not (launch.stream_files or streams.is_null(launch.streams[0]))
+        self._has_input = held or not (launch.stream_files or streams.is_null(launch.streams[0]))
         self._output = streams.Output(launch.streams, self._send)
         self._stream: socket.socket | None = None
         self._wrapper_said = b""
@@ -61,6 +66,29 @@ class Container:
             except ENGINE_ERRORS as error:
                 raise LaunchError(f"cannot prepare the container: {explain(error)}") from None
             self._start(config)
+
+    def go(self) -> bool:
+        stream, holder = self._stream, self._holder
+        if self._daemon_was_lost or not stream or streams.has_ended(stream):
+            return False
+        if holder and not holder.is_alive:
+            return False
+        # With no answer the command may have run, so this attempt must end as any that is cut off.
+        self._daemon_was_lost = not streams.is_answered(stream)
+        if not self._is_heard:
+            self._stream = None
+            stream.close()
+        return True
+
+    def discard(self) -> None:
+        with self._cleanup:
+            self._runtime.remove_later(self._name)
+
+    @property
+    def _is_heard(self) -> bool:
+        """Whether its streams are followed to their end."""
+        has_exec = self._restorer is ownership.Restorer.EXEC
+        return self._engine.polls_for_exit or has_exec or not self._launch.stream_files
 
     def signal(self, number: int) -> None:
         self._missed_a_signal |= not self._send(number)
@@ -131,7 +159,14 @@ class Container:
                 files = self._cleanup.enter_context(holder.private_files(capture.scratch))
                 launch = msgspec.structs.replace(launch, network=holder.network)
         config = container_config(
-            self._engine, launch, self._image, allotment, runtime.labels, self._restorer, files
+            self._engine,
+            launch,
+            self._image,
+            allotment,
+            runtime.labels,
+            self._restorer,
+            files,
+            self._held,
         )
         if self._has_input:
             config |= {"OpenStdin": True, "StdinOnce": True, "Tty": self._terminal}
@@ -143,8 +178,7 @@ class Container:
         try:
             with self._engine.api() as api:
                 self._engine.create(config, self._name)
-                is_heard = self._engine.polls_for_exit or self._restorer is ownership.Restorer.EXEC
-                if is_heard or not self._launch.stream_files:
+                if self._held or self._is_heard:
                     self._stream = self._engine.attach(self._name, stdin=self._has_input)
                     self._cleanup.enter_context(self._stream)
                 api.start(self._name)

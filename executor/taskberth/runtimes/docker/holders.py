@@ -6,7 +6,6 @@ and removes itself, so it is gone a moment after its run, however that ends.
 
 import contextlib
 import os
-import select
 import socket
 import threading
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,7 @@ import msgspec
 
 from taskberth.runtimes.base import Image, Mount
 from taskberth.runtimes.docker.engine import ENGINE_ERRORS, Engine, remove_container
-from taskberth.runtimes.docker.streams import frames
+from taskberth.runtimes.docker.streams import frames, has_ended
 
 _SHARED_FILES = ("hosts", "hostname", "resolv.conf")
 _END_OF_FILE = b"#taskberth-end\n"
@@ -37,11 +36,7 @@ class Holder(msgspec.Struct, frozen=True):
     @property
     def is_alive(self) -> bool:
         """Its stream ends when it does, or when the daemon restarts."""
-        if self.stdin.fileno() < 0:
-            return False
-        poll = select.poll()
-        poll.register(self.stdin, select.POLLRDHUP)
-        return not poll.poll(0)
+        return not has_ended(self.stdin)
 
     def dismiss(self) -> None:
         self.stdin.close()

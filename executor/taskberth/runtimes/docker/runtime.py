@@ -43,6 +43,9 @@ class DockerRuntime:
     def start(self, launch: Launch, image: Image | None, allotment: Allotment) -> Container:
         return Container(self, launch, required(image), allotment)
 
+    def start_held(self, launch: Launch, image: Image, allotment: Allotment) -> Container:
+        return Container(self, launch, image, allotment, held=True)
+
     def holders_for(self, launch: Launch) -> Holders | None:
         # A privileged task could change the namespace for those after it.
         return None if launch.privileged else self._holders.get(launch.network)

@@ -42,6 +42,24 @@ def frames(stream: socket.socket, merged: bool = False) -> Iterator[tuple[int, b
             yield number, reader.read(length)
 
 
+def has_ended(stream: socket.socket) -> bool:
+    if stream.fileno() < 0:
+        return True
+    poll = select.poll()
+    poll.register(stream, select.POLLRDHUP)
+    return bool(poll.poll(0))
+
+
+def is_answered(stream: socket.socket) -> bool:
+    """Send a line, and wait for a frame. Reads no further, as `frames` would."""
+    with contextlib.suppress(OSError), stream.makefile("rb", 0) as unbuffered:
+        stream.sendall(b"\n")
+        with io.BufferedReader(unbuffered, 1) as reader:
+            if len(header := reader.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
+                return bool(reader.read(_FRAME_HEADER.unpack(header)[1]))
+    return False
+
+
 class Output:
     """Copies a container's output, and stops the container if that cannot be written."""
 
