@@ -230,7 +230,8 @@ class Call:
         if not (isinstance(self.runtime, StartsHeld) and self.image and launch.stream_files):
             return None
         self._standby = standby = Standby(self.runtime, launch, self.image)
-        return lambda grant: standby.expect(grant and self._allotment_on(grant, self._attempt + 1))
+        attempt = self._attempt + 1
+        return lambda grant: standby.expect(self._allotment_on(grant, attempt) if grant else None)
 
     def _allotment_on(self, grant: Grant, attempt: int) -> Allotment:
         shape, run = grant.shape, self._run
