@@ -11,7 +11,9 @@ import psutil
 from benchmarks.bench import WORKLOADS, Row
 from tests.rig.nextflow import fetch
 
-_SIZES = 1, 1_000, 10_000  # the first gives the start-up time, which is taken off the others
+# One task gives the start-up time, which is taken off. The 1,000 run on both sides of the 10,000,
+# as a machine's speed may drift meanwhile.
+_SIZES = 1, 1_000, 10_000, 1_000
 _MOST_GROWTH, _MOST_MIB = 1.3, 500e6 / 2**20
 _LOOK_SECONDS = 0.25
 
@@ -54,12 +56,10 @@ def _scale(bench, language, work):
         command = [*work(tasks), *flags, f"--cache={bench.new_folder()}"]
         cold.append(_watch(bench, command, f" {tasks} task"))
         warm.append(_watch(bench, command, f" {tasks} hit"))
-    for heat, (start, few, many) in {"cold": cold, "warm": warm}.items():
+    for heat, (start, few, many, few_again) in {"cold": cold, "warm": warm}.items():
         what = f"10,000 {language} tasks, {heat}"
-        few_ms, many_ms = (
-            1000 * (cost.seconds - start.seconds) / tasks
-            for cost, tasks in zip((few, many), _SIZES[1:], strict=True)
-        )
+        few_ms = (few.seconds + few_again.seconds) / 2 - start.seconds
+        many_ms = (many.seconds - start.seconds) / 10
         yield Row(f"{what}: each", many_ms, "of 1,000", few_ms, "ms", 1 / _MOST_GROWTH)
         yield Row(f"{what}: memory", many.mib, "500 MB", _MOST_MIB, "MiB", 1)
         if many.engine_mib:

@@ -4,12 +4,17 @@ import itertools
 import json
 import logging
 import os
+import random
 from types import SimpleNamespace
 
 import pytest
-from WDL import Env, Type, Value, _util
+import WDL
+from WDL import Env, StdLib, Type, Value, _util
 from WDL.runtime._stdlib import TaskInputStdLib
+from WDL.runtime._workflow_state import StateMachine
+from WDL.runtime.config import Loader
 
+from taskberth_wdl.miniwdl_private.readiness import WatchfulStateMachine
 from taskberth_wdl.miniwdl_private.shortcuts import (
     LazyInputStdLib,
     add_permissions,
@@ -74,3 +79,42 @@ def test_each_function_is_there_on_first_use(version):
         assert type(ours) is type(theirs), name
         assert not isinstance(theirs, str) or ours == theirs
     assert not hasattr(LazyInputStdLib(*arguments), "no_such_function")
+
+
+TANGLE = """version 1.1
+task t { input { Int x } command <<< >>> output { Int y = x } }
+workflow w {
+  call t as first { input: x = 1 }
+  scatter (i in range(4)) {
+    call t as a { input: x = i }
+    if (i % 2 == 0) { call t as b { input: x = a.y + first.y } }
+    scatter (j in range(i)) { call t as c { input: x = j + select_first([b.y, a.y]) } }
+  }
+  call t as last { input: x = length(flatten(c.y)) }
+}
+"""
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_calls_become_ready_when_miniwdl_would_find_them(tmp_path, seed):
+    (document := WDL.parse_document(TANGLE)).typecheck()
+    cfg, stdlib = Loader(logging.getLogger()), StdLib.Base("1.1")
+
+    def history(kind):
+        state, chance = (
+            kind("w", str(tmp_path), document.workflow, Env.Bindings()),
+            random.Random(seed),
+        )
+        running, seen = [], []
+        while state.outputs is None:
+            while call := state.step(cfg, stdlib):
+                running.append(call)
+            seen.append([call.id for call in running])
+            if running:
+                done = running.pop(chance.randrange(len(running)))
+                state.call_finished(done.id, Env.Bindings().bind("y", done.inputs["x"]))
+        return seen
+
+    theirs = history(StateMachine)
+    assert ["call-last"] in theirs
+    assert history(WatchfulStateMachine) == theirs

@@ -20,6 +20,8 @@ from WDL.runtime import _io_helpers, _workflow_state, config, task, task_contain
 from WDL.runtime._stdlib import TaskInputStdLib
 from WDL.runtime.task_container import TaskContainer
 
+from taskberth_wdl.miniwdl_private.readiness import WatchfulStateMachine
+
 _PATHLESS = (Value.Boolean, Value.Int, Value.Float, Value.String, Value.Null)
 
 
@@ -30,6 +32,7 @@ def take_shortcuts() -> None:
     task.write_values_json = write_values  # type: ignore[assignment]
     _util.uuid = types.SimpleNamespace(uuid1=lambda: os.urandom(16).hex())  # type: ignore[assignment]
     _io_helpers.os = _replacing(os, path=_replacing(os.path, realpath=real_path))
+    workflow.StateMachine = WatchfulStateMachine  # type: ignore[misc, assignment]
     task.chmod_R_plus = add_permissions
     task.TaskInputStdLib = LazyInputStdLib  # type: ignore[misc]
     for module in (task, task_container, _io_helpers):
