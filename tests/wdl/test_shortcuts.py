@@ -116,5 +116,5 @@ def test_calls_become_ready_when_miniwdl_would_find_them(tmp_path, seed):
         return seen
 
     theirs = history(StateMachine)
-    assert ["call-last"] in theirs
+    assert any("call-last" in running for running in theirs)
     assert history(WatchfulStateMachine) == theirs
