@@ -40,19 +40,28 @@ def why_unreadable(error: BaseException) -> str:
 
 def _parse_yaml(text: str) -> object:
     """As the same data in JSON would be read: keys and dates are text."""
-    left = _MOST_YAML_VALUES
-
-    def plain(value: object) -> object:
-        nonlocal left
-        if (left := left - 1) < 0:
-            raise ValueError(f"it holds over {_MOST_YAML_VALUES:,} values")
-        if isinstance(value, dict):
-            return {str(key): plain(member) for key, member in value.items()}
-        if isinstance(value, list):
-            return [plain(member) for member in value]
-        return value if isinstance(value, str | int | float | None) else str(value)
-
     try:
-        return plain(YAML(typ="safe", pure=True).load(text))
+        loaded = YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         raise ValueError(error) from None
+    if _count_values(loaded, {}) > _MOST_YAML_VALUES:
+        raise ValueError(f"it holds over {_MOST_YAML_VALUES:,} values")
+    return _plain(loaded)
+
+
+def _count_values(value: object, counted: dict[int, int]) -> int:
+    """An alias is the same object again, so this is quick however they multiply."""
+    if not isinstance(value, dict | list):
+        return 1
+    if id(value) not in counted:
+        members = value.values() if isinstance(value, dict) else value
+        counted[id(value)] = 1 + sum(_count_values(member, counted) for member in members)
+    return counted[id(value)]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, dict):
+        return {str(key): _plain(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_plain(member) for member in value]
+    return value if isinstance(value, str | int | float | None) else str(value)
