@@ -167,6 +167,7 @@ class Run:
                 error = error.__cause__
             self.emit(events.RunFailed(str(error) or type(error).__name__))
         try:
+            self.sampler.close()
             tidy = [runtime.close(thorough=state != "succeeded") for runtime in self._runtimes]
             self.scheduler.close(containers_remain=not all(tidy))
             if cache := self._made.get("cache"):

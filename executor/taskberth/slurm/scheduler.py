@@ -67,7 +67,7 @@ class SlurmScheduler:
         self._cancelled = False
 
     def reserve(
-        self, plan: Plan, call: str, ready_at: float, timeout: float | None, expect: object
+        self, plan: Plan, call: str, ready_at: float, timeout: float | None, expect: object = None
     ) -> Grant:
         if not plan.steps:
             remedy = (

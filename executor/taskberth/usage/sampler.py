@@ -95,6 +95,7 @@ class Sampler:
         self._changed = threading.Condition()
         self._open: set[Measurement] = set()
         self._wakes_at: float | None = None  # None while there is no thread
+        self._thread: threading.Thread | None = None
 
     @contextlib.contextmanager
     def measuring(
@@ -117,13 +118,25 @@ class Sampler:
             with self._changed:
                 self._open.discard(measurement)
 
+    def close(self) -> None:
+        """Once nothing is measured: wait for the thread, which may be asleep until a next look."""
+        with self._changed:
+            self._changed.notify()
+        if self._thread:
+            self._thread.join(_MOST_GAP_SECONDS)
+
+    def _start_thread(self) -> None:
+        thread = threading.Thread(target=self._work, name="sampler", daemon=True)
+        thread.start()
+        self._thread = thread
+
     def _add(self, measurement: Measurement) -> None:
         with self._changed:
             self._open.add(measurement)
             if self._wakes_at is None:
                 # The command runs already, and must be waited for even if no thread can be had.
                 with contextlib.suppress(RuntimeError):
-                    threading.Thread(target=self._work, name="sampler", daemon=True).start()
+                    self._start_thread()
                     self._wakes_at = measurement.due
             elif measurement.due < self._wakes_at:
                 self._changed.notify()
@@ -134,7 +147,7 @@ class Sampler:
                 measurement.due = math.inf  # so that a fault in reading one spares the others
                 measurement.visit(self._machine, len(self._open))
         except BaseException:
-            threading.Thread(target=self._work, name="sampler", daemon=True).start()
+            self._start_thread()
             raise
 
     def _next_due(self) -> Measurement | None:
