@@ -2,14 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+CHOSEN := not real_gpu and not thorough
 WITH_DOCKER := $(BIN)/python -m tests.rig.docker --
 
-.PHONY: help install demo test test-gpu lint bench conformance nextflow-suite wdl-spec release-check clean
+.PHONY: help install demo test test-all test-gpu lint bench conformance nextflow-suite wdl-spec release-check clean
 
 help:
 	@echo "make install    set up $(VENV); the other targets do so when they need it"
 	@echo "make demo       run the k-mer example twice, the second time from the cache"
 	@echo "make test       run the tests that need no GPU (TESTS='...' goes to pytest)"
+	@echo "make test-all   the same, with the slow ones that CI leaves out"
 	@echo "make test-gpu   run the tests that need a real NVIDIA card"
 	@echo "make lint       check style, types and layers"
 	@echo "make bench      run the benchmarks (BENCH='...' goes to them)"
@@ -32,7 +34,10 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(WITH_DOCKER) $(BIN)/python -m pytest -n 4 --dist worksteal -m 'not real_gpu' $(TESTS)
+	$(WITH_DOCKER) $(BIN)/python -m pytest -n 4 --dist worksteal -m '$(CHOSEN)' $(TESTS)
+
+test-all:
+	$(MAKE) test CHOSEN='not real_gpu'
 
 # GPU machines are often offline, so nothing is installed if some Python has what the tests need.
 GPU_TESTS := -m pytest -m real_gpu tests/real_gpu $(TESTS)

@@ -117,7 +117,7 @@ def test_steps_of_the_clock(trial, lab, language):
     trial.assert_recovers()
 
 
-@in_each_language(short="wdl nf")
+@in_each_language(short="wdl")
 def test_a_user_with_a_strict_umask(trial, lab, docker, seed):
     trial.user, trial.prefix = 4321, ("sh", "-c", 'umask 077; exec "$@"', "sh")
     if seed % 2 == 0:

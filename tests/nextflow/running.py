@@ -14,7 +14,9 @@ L40S = "[acceleratorType: 'nvidia-l40s', acceleratorCount: 1]"
 
 LEGACY, STRICT = "v1", "v2"  # Nextflow's parsers. The strict one is the default from 26.04
 
-with_both_parsers = pytest.mark.parametrize("nf", [STRICT, LEGACY], indirect=True)
+with_both_parsers = pytest.mark.parametrize(
+    "nf", [STRICT, pytest.param(LEGACY, marks=pytest.mark.thorough)], indirect=True
+)
 # In 25.04 the strict one is a preview: it lacks some syntax, and a config's params beat ours.
 with_a_finished_parser = pytest.mark.parametrize(
     "nf", [STRICT if OTHER_RELEASE else LEGACY], indirect=True

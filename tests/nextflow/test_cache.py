@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import pytest
+
 from tests.nextflow.running import said, told
 
 ALWAYS = ("--cache-behavior", "always")
@@ -127,6 +129,7 @@ def test_a_failed_run_keeps_its_tasks_and_each_change_misses(nf, lab):
     assert told(again, "from the cache") == {"by_same"}
 
 
+@pytest.mark.thorough
 def test_resume_reruns_only_the_task_whose_tag_moved(nf, lab, docker):
     tag = f"lab/moving:{lab.root.name.strip('_')}x"
     nf.write(

@@ -53,6 +53,7 @@ def test_a_stopped_run_leaves_nothing(nf, lab, gpus, docker, number):
     lab.run("taskberth", "exec", "--gpu", "any", "--wait", "0s", "--", "true")
 
 
+@pytest.mark.thorough
 def test_nextflow_stops_if_the_server_is_killed(nf, lab):
     nf.write(STUBBORN.replace("accelerator 1", ""))
     run = nf.start()
@@ -63,6 +64,7 @@ def test_nextflow_stops_if_the_server_is_killed(nf, lab):
     assert "taskberth ended during the run" in run.stderr
 
 
+@pytest.mark.thorough
 def test_finish_lets_running_tasks_end_and_starts_no_more(nf, lab, gpus, docker):
     docker.require_gpus()
     gpus.install("L4")
@@ -92,6 +94,7 @@ def test_finish_lets_running_tasks_end_and_starts_no_more(nf, lab, gpus, docker)
     assert sorted(each["exit_code"] for each in events(lab, "finished")) == [0, 7]
 
 
+@pytest.mark.thorough
 def test_a_removed_container_is_run_again_without_using_up_a_retry(nf, lab, docker):
     nf.write(
         """

@@ -1,5 +1,7 @@
 """Profiles, cards and retries, with real Nextflow on a real Docker daemon."""
 
+import pytest
+
 from tests.nextflow.running import L4, L40S, said, with_both_parsers
 from tests.rig.waiting import wait_until
 from tests.wdl.running import events, hold
@@ -38,6 +40,7 @@ def test_falls_back_from_gpu_to_gpu_to_cpu(nf, lab, gpus, docker):
     assert steps == {("nvidia-l40s", "nvidia-l4"), ("nvidia-l4", "cpu")}
 
 
+@pytest.mark.thorough
 def test_a_scatter_uses_both_cards_and_never_one_twice_at_once(nf, lab, gpus, docker):
     docker.require_gpus()
     cards = gpus.install("L4", "L4")
@@ -122,6 +125,7 @@ def test_retries(nf, lab, gpus, docker):
     ] * 2
 
 
+@pytest.mark.thorough
 def test_after_running_out_the_retry_starts_at_the_first_profile(nf, lab, gpus, docker):
     """It fails on the L4, loses that card to another run, and then finds the L40S free."""
     docker.require_gpus()
@@ -153,6 +157,7 @@ def test_after_running_out_the_retry_starts_at_the_first_profile(nf, lab, gpus, 
     assert len(events(lab, "callfailed")) == 1
 
 
+@pytest.mark.thorough
 def test_selectors_beat_the_body_which_beats_the_process_scope(nf, lab):
     def order(cpus):
         return f"[[cpus: {cpus}]]"

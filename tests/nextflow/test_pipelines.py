@@ -166,6 +166,7 @@ def test_check_lists_images_and_downloads_and_leaves_nothing(nf, lab, bundle):
 
 
 @with_a_finished_parser
+@pytest.mark.thorough
 def test_only_what_is_read_or_staged_comes_from_s3(nf, lab, s3):
     names = "reads/a_1.fq", "reads/a_2.fq", "reads/unread.bam", "db/x", "db/deep/y", "b c.fa"
     bucket = s3.new_bucket({name: f"{name}\n" for name in (*names, "b c.fa.fai")})
@@ -226,6 +227,7 @@ def test_only_what_is_read_or_staged_comes_from_s3(nf, lab, s3):
         ("publishDir 's3://BUCKET/out'", "x", "does not write to s3://BUCKET/out. Map it"),
     ],
 )
+@pytest.mark.thorough
 def test_what_s3_cannot_do_is_explained(nf, lab, s3, directive, name, message):
     bucket = s3.new_bucket({"x": "x"})
     nf.write(

@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from tests.rig.user import REPOSITORY
 
 
+@pytest.mark.thorough
 def test_with_no_card_none_of_the_checks_passes_or_skips(lab):
     command = ["pytest", "-q", "-p", "no:cacheprovider", "-m", "real_gpu", "tests/real_gpu"]
     hidden = {"CUDA_VISIBLE_DEVICES": ""}

@@ -158,6 +158,7 @@ def test_a_cwl_tools_errors_outlast_their_file(lab):
     assert "errors.txt (gone), which ends:\n      bad input" in runs(lab, "show")
 
 
+@pytest.mark.thorough
 def test_nextflow_calls_with_one_tag_stay_apart_and_a_retry_stays_with_its_call(lab, docker):
     nf = Pipelines(lab)
     nf.write("""

@@ -6,7 +6,7 @@ from tests.rig.engines import ENGINES
 
 ROOTFUL, ROOTLESS = ("docker", "podman"), ("rootless podman", "rootless docker")
 WITH_AN_ENGINE = (*ROOTFUL, *ROOTLESS)
-IN_CONTAINERS = (*ROOTFUL, "rootless podman", "apptainer")
+IN_CONTAINERS = (*ROOTFUL, pytest.param("rootless podman", marks=pytest.mark.thorough), "apptainer")
 
 
 def on(*names):

@@ -4,6 +4,8 @@ import json
 import signal
 from uuid import uuid4
 
+import pytest
+
 from tests.rig.registry import ADDRESS, Registry
 from tests.runtimes.runtimes import on
 from tests.runtimes.tasks import (
@@ -104,6 +106,7 @@ def ask(lab, *words):
 
 
 @on("podman")
+@pytest.mark.thorough
 def test_another_machine_fetches_the_same_bytes_though_the_tag_has_moved(lab, runtime):
     registry = Registry(lab)
     reference = registry.publish("tools:1", {"/note": "old"})

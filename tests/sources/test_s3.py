@@ -59,6 +59,7 @@ def test_a_copy_that_was_written_to_is_downloaded_again(s3, fetch):
     assert os.listdir(fetch(uri)) == ["x"]
 
 
+@pytest.mark.thorough
 def test_a_folder_of_several_pages_downloads_only_what_changed(s3, fetch):
     bucket = s3.new_bucket({"ref/empty/": b"", "ref-other/x": b""})
     with ThreadPoolExecutor(4) as pool:

@@ -4,6 +4,7 @@ import itertools
 import signal
 
 import psutil
+import pytest
 
 from tests.rig.waiting import wait_until
 from tests.wdl.running import IMAGE, events, hold, outputs, start
@@ -91,6 +92,7 @@ def test_queued_shards_wait_from_when_they_were_ready(lab, gpus):
     assert len({e["call"] for e in events(lab, "waiting") if e["shortage"] == "cards"}) <= 17
 
 
+@pytest.mark.thorough
 def test_a_huge_scatter_needs_few_files_and_threads(lab, gpus):
     gpus.install("L4", "L4")
     lab.write("shards.wdl", SHARDS)
