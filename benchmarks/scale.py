@@ -22,7 +22,7 @@ _LOOK_SECONDS = 0.25
 class _Cost:
     seconds: float = 0
     mib: float = 0
-    engine_mib: float = 0  # of Nextflow's JVM
+    server_mib: float = 0  # for Nextflow, the run's process becomes the JVM, and this is ours
     threads: int = 0
     files: int = 0
 
@@ -61,9 +61,9 @@ def _scale(bench, language, work):
         few_ms = (few.seconds + few_again.seconds) / 2 - start.seconds
         many_ms = (many.seconds - start.seconds) / 10
         yield Row(f"{what}: each", many_ms, "of 1,000", few_ms, "ms", 1 / _MOST_GROWTH)
-        yield Row(f"{what}: memory", many.mib, "500 MB", _MOST_MIB, "MiB", 1)
-        if many.engine_mib:
-            yield Row(f"{what}: its JVM", many.engine_mib, "of 1,000", few.engine_mib, "MiB")
+        yield Row(f"{what}: memory", many.mib + many.server_mib, "500 MB", _MOST_MIB, "MiB", 1)
+        if many.server_mib:
+            yield Row(f"{what}: our server's part", many.server_mib, "the JVM's", many.mib, "MiB")
         yield Row(f"{what}: threads", many.threads, "of 1,000", few.threads, "", 0.5)
         yield Row(f"{what}: open files", many.files, "of 1,000", few.files, "", 0.5)
 
@@ -78,8 +78,8 @@ def _watch(bench, command, expected):
             cost.files = max(cost.files, process.num_fds())
             cost.mib = max(cost.mib, _peak_mib(process))
             for child in process.children():
-                if child.name() == "java":
-                    cost.engine_mib = _peak_mib(child)
+                if process.name() == "java" and child.name().startswith("python"):
+                    cost.server_mib = max(cost.server_mib, _peak_mib(child))
         time.sleep(min(_LOOK_SECONDS, (time.perf_counter() - began) / 50))
     cost.seconds = time.perf_counter() - began
     if expected not in (said := run.finish().stderr).replace(",", ""):
