@@ -73,8 +73,10 @@ class Line:
     def name_successor(self, grants: Iterable[Grant]) -> None:
         """Tell the first in line which of its run's grants it is likely to follow: the oldest."""
         first, step = next(iter(self.tickets)), self.steps[0]
+        if not step.offers:
+            return
         follows = next((grant for grant in grants if grant.step is step), None)
-        if step.offers and follows is not first.follows:
+        if follows is not first.follows:
             first.follows = follows
             first.changed.set()
 
