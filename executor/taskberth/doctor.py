@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-import psutil
 
 from taskberth.cache.files import Unusable, why
 from taskberth.cache.locations import locate
 from taskberth.cache.store import Store
 from taskberth.capacity.entry import Entry
 from taskberth.capacity.folder import OwnEntry
-from taskberth.capacity.location import find_ledger, privacy_problem
+from taskberth.capacity.location import find_ledger, mount_of, privacy_problem
 from taskberth.capacity.status import read_status
 from taskberth.errors import TaskberthError
 from taskberth.machine.cluster import Cluster
@@ -100,16 +99,10 @@ def _shared_folder(cluster: Cluster) -> _Said:
     folder = cluster.settings.slurm.shared_folder(cluster.settings.state_folder)
     yield _writable(folder, "", "folder under [slurm]")
     for path in (folder, Path(sys.prefix)):
-        if (kind := _file_system_of(path)) in _LOCAL_FILE_SYSTEMS:
+        _, _, kind = mount_of(os.path.realpath(path), "/proc/self/mountinfo")
+        if kind in _LOCAL_FILE_SYSTEMS:
             text = f"{path} is on this machine's own {kind}, and the nodes need it"
             yield "warning", f"{text}. Unless they mount it from here, use a shared file system"
-
-
-def _file_system_of(path: Path) -> str:
-    real = Path(os.path.realpath(path))
-    # Of two mounts at one place, the later hides the earlier.
-    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    return next((kinds[place] for place in (real, *real.parents) if place in kinds), "")
 
 
 def _engine(machine: Machine) -> _Said:

@@ -59,7 +59,7 @@ def privacy_problem(location: Location, root: str = "") -> str | None:
         return None
     path = os.path.realpath(location.path)
     try:
-        mount_point, source, file_system = _mount_of(path, f"{root}/proc/self/mountinfo")
+        mount_point, source, file_system = mount_of(path, f"{root}/proc/self/mountinfo")
     except OSError:
         return None
     in_container = any(os.path.exists(root + marker) for marker in _CONTAINER_MARKERS)
@@ -80,7 +80,7 @@ def privacy_problem(location: Location, root: str = "") -> str | None:
     )
 
 
-def _mount_of(path: str, mountinfo: str) -> tuple[str, str, str]:
+def mount_of(path: str, mountinfo: str) -> tuple[str, str, str]:
     """The mount point that holds a path, the folder mounted there, and the file system's type."""
     best = "", "", ""
     with open(mountinfo, errors="surrogateescape") as lines:
