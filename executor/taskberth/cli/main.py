@@ -1,6 +1,7 @@
 """Finds the subcommand, and loads only that one, so that each starts quickly."""
 
 import gc
+import io
 import os
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
@@ -31,6 +32,9 @@ _OBJECTS_PER_COLLECTION = 200_000  # so that loading an engine sets off none
 
 def main() -> int:
     _open_closed_streams()
+    # Names are recorded as UTF-8, which the locale's own encoding may be unable to show.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         code = _dispatch(sys.argv[1:])
