@@ -31,7 +31,26 @@ def one_task(bench):
     )
 
 
-BENCHMARKS = [scatter, chain, one_task]
+def per_task(bench):
+    """What 40 more tasks add to a run of two, which leaves out start-up and the holders."""
+    daemon = bench.lab.docker
+    work = WORKLOADS / "scatter.wdl", f"image={daemon.image}"
+
+    def timed(n):
+        return bench.run("taskberth", "run", *work, f"n={n}", "-d", bench.new_folder()).seconds
+
+    timed(2)  # writes its bytecode and its parse tables
+    contenders = {
+        "ours": lambda: timed(42) - timed(2),
+        "floor": lambda: _docker_floor(daemon, 40, True),
+    }
+    ours, floor = medians(contenders).values()
+    yield Row(
+        "40 more WDL tasks", ours, "Docker alone, networks reused", floor, least_ratio=1 / 1.3
+    )
+
+
+BENCHMARKS = [scatter, per_task, chain, one_task]
 
 
 def _compare(bench, what, file, name, shards, targets, holds_backend_to_target=True):
