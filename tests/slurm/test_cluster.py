@@ -39,7 +39,7 @@ def cluster(tmp_path, monkeypatch):
 def flags_for(step, cluster):
     scheduler = SlurmScheduler("run", cluster, lambda event: None)
     with pytest.raises(NoProfileAvailable) as refusal:
-        scheduler.reserve(Plan((step,)), "call", time.monotonic(), None)
+        scheduler.reserve(Plan((step,)), "call", time.monotonic(), timeout=None, expect=None)
     scheduler.close(containers_remain=False)
     return str(refusal.value)
 

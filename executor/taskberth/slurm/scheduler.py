@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from taskberth.capacity.entry import Holding
+from taskberth.capacity.fallback import Expect
 from taskberth.capacity.plan import Offer, Plan, Skipped, Step
 from taskberth.capacity.tickets import Grant
 from taskberth.errors import Cancelled, LaunchError, NoProfileAvailable, TaskberthError
@@ -67,7 +68,7 @@ class SlurmScheduler:
         self._cancelled = False
 
     def reserve(
-        self, plan: Plan, call: str, ready_at: float, timeout: float | None, expect: object = None
+        self, plan: Plan, call: str, ready_at: float, timeout: float | None, expect: Expect | None
     ) -> Grant:
         if not plan.steps:
             remedy = (
