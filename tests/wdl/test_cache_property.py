@@ -130,7 +130,13 @@ class World:
         return mutation.__name__
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TASKBERTH_TEST_CACHE_SEEDS", 2))))
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(seed, marks=[pytest.mark.thorough] if seed in (2, 3) else [])
+        for seed in range(int(os.environ.get("TASKBERTH_TEST_CACHE_SEEDS", 4)))
+    ],
+)
 def test_a_cached_run_equals_an_uncached_one(lab, seed):
     world, history, outcomes = World(lab, seed), [], Counter()
     for _ in range(STEPS):
