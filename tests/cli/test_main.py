@@ -1,6 +1,7 @@
 import pytest
 
 from taskberth.cli.main import COMMANDS
+from tests.rig.user import ASCII_LOCALE
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -16,5 +17,4 @@ def test_a_misspelt_command_gets_a_suggestion(lab):
 @pytest.mark.parametrize("command", ["runs list", "runs show last", "report --csv"])
 def test_names_are_printed_as_utf8_whatever_the_locale(lab, command):
     lab.run("taskberth", "exec", lab.write("grüß", "#!/bin/sh\n"))
-    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    assert "grüß" in lab.run("taskberth", *command.split(), env=ascii_only).stdout
+    assert "grüß" in lab.run("taskberth", *command.split(), env=ASCII_LOCALE).stdout

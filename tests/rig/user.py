@@ -11,9 +11,10 @@ from tests.rig.missing import require_root
 from tests.rig.process import TIMEOUT_S, Process
 from tests.rig.waiting import wait_until
 
-__all__ = ["REPOSITORY", "Lab", "as_user", "wait_until"]
+__all__ = ["ASCII_LOCALE", "REPOSITORY", "Lab", "as_user", "wait_until"]
 
 REPOSITORY = Path(__file__).parents[2]
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 _BECOME = Path(__file__).with_name("become.py")
 # Stand-ins that fail, or a test with no daemon would go on to the machine's Podman or Apptainer.
 _NO_ENGINES = Path(__file__).with_name("no_engines")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.rig.user import ASCII_LOCALE
 from tests.wdl.running import outputs, start, task
 
 GREET = task("echo '~{who}' ~{times} $WORD").replace(
@@ -29,8 +30,7 @@ def test_standard_output_is_miniwdls_json_and_nothing_else(lab):
 
 def test_a_command_is_written_in_utf8_whatever_the_locale(lab):
     lab.write("job.wdl", task("echo Zoë | wc -c"))
-    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    assert outputs(start(lab, "job.wdl", env=ascii_only)) == {"said": ["5"]}
+    assert outputs(start(lab, "job.wdl", env=ASCII_LOCALE)) == {"said": ["5"]}
 
 
 @pytest.mark.parametrize(
